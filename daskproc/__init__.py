@@ -1,0 +1,63 @@
+"""Frames, exact percentiles and training records for arrays larger than memory, on Dask."""
+
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+if _TYPE_CHECKING:
+    from daskproc import records as records
+    from daskproc import samplers as samplers
+    from daskproc import tomo as tomo
+    from daskproc.data import Data as Data
+    from daskproc.data import from_array as from_array
+    from daskproc.errors import DaskprocError as DaskprocError
+    from daskproc.errors import DaskprocWarning as DaskprocWarning
+    from daskproc.export.sink import write_records as write_records
+    from daskproc.frames import Frames as Frames
+    from daskproc.patterns import Pattern as Pattern
+    from daskproc.percentiles.api import median as median
+    from daskproc.percentiles.api import nanmedian as nanmedian
+    from daskproc.percentiles.api import nanpercentile as nanpercentile
+    from daskproc.percentiles.api import nanquantile as nanquantile
+    from daskproc.percentiles.api import percentile as percentile
+    from daskproc.percentiles.api import percentile5 as percentile5
+    from daskproc.percentiles.api import quantile as quantile
+    from daskproc.readers import open as open
+    from daskproc.records.reader import read_records as read_records
+
+# Each public name and its module. They load on first use, so that importing the package, and
+# `daskproc --help`, wait for neither NumPy nor Dask.
+_SUBPACKAGES = ("records", "samplers", "tomo")
+_HOMES = {
+    "DaskprocError": "errors",
+    "DaskprocWarning": "errors",
+    "Data": "data",
+    "Frames": "frames",
+    "Pattern": "patterns",
+    "from_array": "data",
+    "median": "percentiles.api",
+    "nanmedian": "percentiles.api",
+    "nanpercentile": "percentiles.api",
+    "nanquantile": "percentiles.api",
+    "open": "readers",
+    "percentile": "percentiles.api",
+    "percentile5": "percentiles.api",
+    "quantile": "percentiles.api",
+    "read_records": "records.reader",
+    "write_records": "export.sink",
+}
+
+__version__ = "0.1.0"
+
+if not _TYPE_CHECKING:
+    __all__ = [*_HOMES, *_SUBPACKAGES]
+
+    def __getattr__(name: str) -> object:
+        if name in _SUBPACKAGES:
+            return _import_module(f"daskproc.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'daskproc' has no attribute {name!r}")
+        globals()[name] = getattr(_import_module(f"daskproc.{_HOMES[name]}"), name)
+        return globals()[name]
+
+    def __dir__() -> list[str]:
+        return sorted(__all__)
