@@ -1,0 +1,82 @@
+"""Backends: given a block and ranks, each returns the elements at those ranks, and no more."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from daskproc.backends.simd.target import PORTABLE, target
+from daskproc.backends.sorting import SortingBackend
+from daskproc.errors import ArgumentError, ArgumentTypeError
+
+NAMES = ("auto", "numba")
+
+# NumPy sorts this many elements in milliseconds, far sooner than a kernel could be compiled.
+_SMALL_JOB = 1_000_000
+
+
+class Backend(Protocol):
+    """Selection in the order of `daskproc.backends.keys`; every backend gives the same bits.
+
+    Arrays are native-endian, aligned, non-empty integers or floats of up to 64 bits, and are
+    never written to. `slices` has shape (slices, length), and one of its two axes is contiguous:
+    the last for rows and frames, the first for the pixels of a stack.
+    """
+
+    # How much input to hand over at a time.
+    tile_bytes: int
+
+    def select(self, slices: NDArray[Any], ranks: NDArray[np.int64]) -> NDArray[Any]:
+        """Return the (slices, k) elements at `ranks`.
+
+        `ranks` has shape (k,), ascending and distinct, or (slices, k), in any order.
+        """
+
+    def count_nan(self, slices: NDArray[Any]) -> NDArray[np.int64]:
+        """Return the number of NaNs in each slice of floats."""
+
+    def count_digits(
+        self, values: NDArray[Any], prefixes: NDArray[np.int64] | None
+    ) -> NDArray[np.int64]:
+        """Histogram the keys of contiguous 1-D `values`, of up to 32 bits, by 16-bit digit.
+
+        Keys count up from zero here: the least key of the width is 0. Without `prefixes`, return
+        (1, 65536) counts of the leading digit, which for narrow types is the whole key. With
+        them (ascending, distinct), return for each the counts of the trailing digit, among the
+        32-bit keys that have that leading digit.
+        """
+
+    def sieve(
+        self, values: NDArray[Any], bounds: NDArray[np.int64]
+    ) -> tuple[NDArray[np.int64], list[NDArray[np.int64]]]:
+        """Test contiguous 1-D 64-bit `values` against each (low, high) row of keys in `bounds`.
+
+        Return (len(bounds), 3) counts of the keys below low, up to low and up to high; and for
+        each row the keys strictly between the two, in any order.
+        """
+
+
+@dataclass(frozen=True)
+class BackendChoice:
+    """What the caller asked for. Tasks carry this, and resolve it where they run."""
+
+    name: str
+    job_size: int  # elements in the whole job, of which a task sees only a part
+
+    def __post_init__(self) -> None:
+        if self.name not in NAMES:
+            raise ArgumentError(f"unknown backend {self.name!r}; use one of {', '.join(NAMES)}")
+
+    def resolve(self, dtype: np.dtype[Any]) -> Backend:
+        has_keys = dtype.itemsize <= 8
+        if self.name == "auto":
+            if not has_keys or self.job_size < _SMALL_JOB or target() is PORTABLE:
+                return SortingBackend()
+        elif not has_keys:
+            raise ArgumentTypeError(f"backend {self.name!r} cannot rank {dtype}; use 'auto'")
+        from daskproc.backends.simd.backend import NumbaBackend
+
+        return NumbaBackend()

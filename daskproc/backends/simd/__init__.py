@@ -1,0 +1,1 @@
+"""The Numba backend: serial, `nogil` kernels over a thin vector layer."""

@@ -1,0 +1,73 @@
+"""Compiling kernels on first use, and keeping them on disk."""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+import types as pytypes
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core.registry import cpu_target
+
+from daskproc.backends.simd.target import target
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# Kernels allocate nothing and never divide by zero, so they need neither reference counts nor
+# error checks. Helpers are never called from Python, so they need no wrappers either.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+_compiling = threading.Lock()
+
+
+def helper(function: Function) -> Function:
+    """Mark a function that kernels call."""
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    """Mark a helper that must be inlined, so that its vectors stay in registers."""
+    compile_ = numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)
+    return cast(Function, compile_(function))
+
+
+def compiled(kernel: Function, *arguments: str) -> Function:
+    """Return `kernel` as machine code, for arguments such as "int64" or "const int32[:, :]"."""
+    with _compiling:
+        return cast(Function, _compile(kernel, arguments))
+
+
+@cache
+def _compile(kernel: Any, arguments: tuple[str, ...]) -> Any:
+    # Numba names a cache file after the function. It overlooks edits to the other files that a
+    # kernel calls into, and two processes that add different signatures at once can end up with
+    # each other's code. A name for each source, signature and processor rules out both.
+    machine = cpu_target.target_context.codegen().magic_tuple()
+    identity = repr((_source_digest(), arguments, machine, target())).encode()
+    named = pytypes.FunctionType(kernel.__code__, kernel.__globals__)
+    named.__qualname__ = f"{kernel.__name__}_{hashlib.sha256(identity).hexdigest()[:16]}"
+    dispatcher = numba.njit(**_OPTIONS)(named)
+    with suppress(RuntimeError):  # no folder is writable: compile in every process
+        dispatcher.enable_caching()
+    dispatcher.compile(tuple(_numba_type(argument) for argument in arguments))
+    dispatcher.disable_compile()
+    return dispatcher
+
+
+def _numba_type(text: str) -> Any:
+    name, _, axes = text.removeprefix("const ").partition("[")
+    element = getattr(numba.types, name)
+    if not axes:
+        return element
+    layout = "C" if "::1" in axes else "A"
+    return numba.types.Array(element, axes.count(",") + 1, layout, text.startswith("const "))
+
+
+@cache
+def _source_digest() -> str:
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(source.read_bytes() for source in sources)).hexdigest()

@@ -1,0 +1,130 @@
+"""The vector loops of the bracket kernel. Each reads `size` elements of `source`, once.
+
+A bracket is an inclusive range of keys. The last, partial vector is padded with the top key, so a
+bracket that reaches the top may count and keep a few extra; they change no rank. A buffer holds
+`capacity` keys and has SLACK more. Past its capacity a pass drops keys but goes on counting.
+Sources are shorter than 2**31, so that counts fit a lane.
+"""
+
+from __future__ import annotations
+
+from daskproc.backends.simd import vector as v
+from daskproc.backends.simd.compiler import helper, inlined
+from daskproc.backends.simd.keying import Lanes, Pointer, keyed, keys_or_padding, top_key
+
+_STRETCH = 4096  # elements between two checks of the buffers' capacity
+SLACK = _STRETCH + 64
+_PREFETCH = 4096  # elements
+
+Triple = tuple[int, int, int]
+
+
+@inlined
+def _sift(
+    keys: Lanes, low: Lanes, high: Lanes, below: Lanes, out: Pointer, end: int
+) -> tuple[Lanes, int]:
+    """Count the keys below one bracket, and append those inside it."""
+    is_below = keys < low
+    return v.tally(below, is_below), v.compress(out, end, keys, is_below | (high < keys))
+
+
+@helper
+def collect(
+    source: Pointer,
+    size: int,
+    flip: int,
+    bias: int,
+    low: int,
+    high: int,
+    out: Pointer,
+    capacity: int,
+) -> tuple[int, int]:
+    """Copy the keys in one bracket to `out`. Return how many are below it and inside it."""
+    width = v.lanes(source)
+    flips, biases = v.splat(source, flip), v.splat(source, bias)
+    lows, highs = v.splat(source, low), v.splat(source, high)
+    below, end, dropped = v.splat(source, 0), 0, 0
+    index, whole = 0, size & -width
+    while index < whole:
+        stop = min(index + _STRETCH, whole)
+        while index < stop:
+            keys = keyed(v.load(source, index), flips, biases)
+            below, end = _sift(keys, lows, highs, below, out, end)
+            index += width
+        dropped, end = dropped + max(end - capacity, 0), min(end, capacity)
+    keys = keys_or_padding(source, whole, size, flips, biases)
+    below, end = _sift(keys, lows, highs, below, out, end)
+    return v.lane_sum(below), end + dropped
+
+
+@helper
+def collect_three(
+    source: Pointer,
+    size: int,
+    flip: int,
+    bias: int,
+    lows: Triple,
+    highs: Triple,
+    out: Pointer,
+    capacity: int,
+) -> tuple[Triple, Triple, int, int]:
+    """`collect` for three brackets, into buffers laid end to end, with the least and greatest key.
+
+    Three is what fits AVX2's registers, and is what quartiles need. `size` is at least a vector.
+    """
+    width = v.lanes(source)
+    flips, biases = v.splat(source, flip), v.splat(source, bias)
+    low_a, low_b, low_c = v.splat(out, lows[0]), v.splat(out, lows[1]), v.splat(out, lows[2])
+    high_a, high_b, high_c = v.splat(out, highs[0]), v.splat(out, highs[1]), v.splat(out, highs[2])
+    out_b, out_c = v.advance(out, capacity + SLACK), v.advance(out, 2 * (capacity + SLACK))
+    below_a = below_b = below_c = v.splat(out, 0)
+    end_a = end_b = end_c = dropped_a = dropped_b = dropped_c = 0
+    # The last vector's worth stands in for the padded tail, which would spoil the greatest.
+    least = greatest = keyed(v.load(source, size - width), flips, biases)
+    index, whole = 0, size & -width
+    while index < whole:
+        stop = min(index + _STRETCH, whole)
+        while index < stop:
+            v.prefetch(source, index + _PREFETCH)
+            keys = keyed(v.load(source, index), flips, biases)
+            least, greatest = v.minimum(least, keys), v.maximum(greatest, keys)
+            below_a, end_a = _sift(keys, low_a, high_a, below_a, out, end_a)
+            below_b, end_b = _sift(keys, low_b, high_b, below_b, out_b, end_b)
+            below_c, end_c = _sift(keys, low_c, high_c, below_c, out_c, end_c)
+            index += width
+        dropped_a, end_a = dropped_a + max(end_a - capacity, 0), min(end_a, capacity)
+        dropped_b, end_b = dropped_b + max(end_b - capacity, 0), min(end_b, capacity)
+        dropped_c, end_c = dropped_c + max(end_c - capacity, 0), min(end_c, capacity)
+    keys = keys_or_padding(source, whole, size, flips, biases)
+    below_a, end_a = _sift(keys, low_a, high_a, below_a, out, end_a)
+    below_b, end_b = _sift(keys, low_b, high_b, below_b, out_b, end_b)
+    below_c, end_c = _sift(keys, low_c, high_c, below_c, out_c, end_c)
+    below = v.lane_sum(below_a), v.lane_sum(below_b), v.lane_sum(below_c)
+    inside = end_a + dropped_a, end_b + dropped_b, end_c + dropped_c
+    return below, inside, v.lane_min(least), v.lane_max(greatest)
+
+
+@helper
+def split(source: Pointer, size: int, flip: int, bias: int, pivot: int) -> Triple:
+    """Count the keys up to `pivot`, and find the nearest key on each side of the cut.
+
+    `pivot` is below the top key, and `size` is at least a vector.
+    """
+    width, top = v.lanes(source), top_key(source)
+    flips, biases = v.splat(source, flip), v.splat(source, bias)
+    cut = v.splat(source, pivot + 1)
+    # With the cut moved to the bottom of the range, the left side wraps round to the top: the
+    # greatest shifted key is the last on the left, and the least is the first on the right.
+    shift = v.splat(source, pivot - top)
+    left = right = keyed(v.load(source, size - width), flips, biases) - shift
+    index, whole = 0, size & -width
+    count = v.tally(v.splat(source, 0), keys_or_padding(source, whole, size, flips, biases) < cut)
+    while index < whole:
+        keys = keyed(v.load(source, index), flips, biases)
+        count = v.tally(count, keys < cut)
+        left, right = v.maximum(left, keys - shift), v.minimum(right, keys - shift)
+        index += width
+    # The other lanes are spread first, so that the sums wrap at the keys' own width.
+    last_left = v.lane_max(v.splat(source, v.lane_max(left)) + shift)
+    first_right = v.lane_min(v.splat(source, v.lane_min(right)) + shift)
+    return v.lane_sum(count), last_left, first_right

@@ -1,0 +1,38 @@
+"""What the processor that Numba compiles for can do."""
+
+from __future__ import annotations
+
+import os
+from functools import cache
+from typing import NamedTuple
+
+import llvmlite.binding as llvm
+
+
+class Target(NamedTuple):
+    name: str
+    vector_bytes: int
+    has_compress: bool
+
+
+AVX512 = Target("AVX-512", 64, has_compress=True)
+AVX2 = Target("AVX2", 32, has_compress=False)
+# Arm and older x86. LLVM emulates compress lane by lane: right, but slower than NumPy's sort.
+PORTABLE = Target("portable", 16, has_compress=True)
+
+
+def _features() -> set[str]:
+    """The features that Numba hands to LLVM, found without the cost of importing Numba."""
+    text = os.environ.get("NUMBA_CPU_FEATURES")
+    if text is None:
+        generic = os.environ.get("NUMBA_CPU_NAME", "").lower() == "generic"
+        text = "" if generic else llvm.get_host_cpu_features().flatten()
+    return {feature[1:] for feature in text.split(",") if feature.startswith("+")}
+
+
+@cache
+def target() -> Target:
+    features = _features()
+    if {"avx512f", "avx512bw", "avx512vl"} <= features:
+        return AVX512
+    return AVX2 if "avx2" in features else PORTABLE

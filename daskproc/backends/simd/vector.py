@@ -1,0 +1,279 @@
+"""A thin vector layer for Numba: LLVM's vector types as values that kernels can name.
+
+A `Vector` is one register of signed integers. `+ - & | ^` and `<` work lane by lane; a comparison
+gives a `Mask`. Memory is reached through plain pointers, indexed in elements. Nothing here checks
+bounds: each kernel states what it relies on.
+"""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from daskproc.backends.simd.target import target
+
+TARGET = target()
+I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+
+
+class Vector(types.Type):  # type: ignore[misc]
+    def __init__(self, element: Any) -> None:
+        self.element = element
+        self.lanes = 8 * TARGET.vector_bytes // element.bitwidth
+        self.llvm = ir.VectorType(ir.IntType(element.bitwidth), self.lanes)
+        super().__init__(f"Vector({self.lanes} x {element})")
+
+
+class Mask(types.Type):  # type: ignore[misc]
+    def __init__(self, lanes: int) -> None:
+        self.lanes = lanes
+        self.llvm = ir.VectorType(ir.IntType(1), lanes)
+        super().__init__(f"Mask({lanes})")
+
+
+@register_model(Vector)
+@register_model(Mask)
+class _RegisterModel(models.PrimitiveModel):  # type: ignore[misc]
+    def __init__(self, manager: Any, front_type: Any) -> None:
+        super().__init__(manager, front_type, front_type.llvm)
+
+
+def instruction(returns: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+    """Turn `emit(builder, *values)`, which writes LLVM code, into a function for kernels.
+
+    `returns` maps the Numba types of the arguments to that of the result. Its parameters
+    become the function's.
+    """
+
+    def decorate(emit: Callable[..., Any]) -> Any:
+        def stub(*arguments: Any) -> Any:
+            raise NotImplementedError(f"{emit.__name__} runs only inside kernels")
+
+        stub.__name__, stub.__doc__ = emit.__name__, emit.__doc__
+        type_callable(stub)(lambda _context: returns)
+
+        @lower_builtin(stub, types.VarArg(types.Any))  # type: ignore[untyped-decorator]
+        def lower(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+            result = emit(builder, *values)
+            return context.get_dummy_value() if result is None else result
+
+        return stub
+
+    return decorate
+
+
+def call(builder: Any, name: str, returns: Any, *values: Any) -> Any:
+    """Call one of LLVM's own intrinsics."""
+    signature = ir.FunctionType(returns, [value.type for value in values])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
+
+
+def mangled(vector_type: Any) -> str:
+    return f"v{vector_type.count}i{vector_type.element.width}"
+
+
+def vector_of(pointer: Any) -> Any:
+    """The LLVM vector type that loads through `pointer` give."""
+    element = pointer.type.pointee
+    return ir.VectorType(element, 8 * TARGET.vector_bytes // element.width)
+
+
+def shuffle(builder: Any, first: Any, second: Any, order: list[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(I32, len(order)), order))
+
+
+def emit_splat(builder: Any, vector_type: Any, scalar: Any) -> Any:
+    if scalar.type.width > vector_type.element.width:
+        scalar = builder.trunc(scalar, vector_type.element)
+    single = builder.insert_element(ir.Constant(vector_type, ir.Undefined), scalar, I32(0))
+    return shuffle(builder, single, single, [0] * vector_type.count)
+
+
+def emit_load(builder: Any, pointer: Any, index: Any) -> Any:
+    address = builder.bitcast(builder.gep(pointer, [index]), vector_of(pointer).as_pointer())
+    return builder.load(address, align=1)
+
+
+def emit_store(builder: Any, pointer: Any, index: Any, vector: Any) -> None:
+    address = builder.bitcast(builder.gep(pointer, [index]), vector.type.as_pointer())
+    builder.store(vector, address, align=1)
+
+
+def emit_min(builder: Any, left: Any, right: Any) -> Any:
+    return call(builder, f"llvm.smin.{mangled(left.type)}", left.type, left, right)
+
+
+def emit_max(builder: Any, left: Any, right: Any) -> Any:
+    return call(builder, f"llvm.smax.{mangled(left.type)}", left.type, left, right)
+
+
+def _mask_bits(builder: Any, mask: Any) -> Any:
+    return builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), I64)
+
+
+def _reduce(builder: Any, name: str, vector: Any) -> Any:
+    function = f"llvm.vector.reduce.{name}.{mangled(vector.type)}"
+    return builder.sext(call(builder, function, vector.type.element, vector), I64)
+
+
+# Pointers
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def pointer_to(_typing: Any, array: Any) -> Any:
+    """The address of an array's first element."""
+
+    def lower(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        return context.make_array(array)(context, builder, values[0]).data
+
+    return types.CPointer(array.dtype)(array), lower
+
+
+@instruction(lambda pointer, count: pointer)
+def advance(builder: Any, pointer: Any, count: Any) -> Any:
+    return builder.gep(pointer, [count])
+
+
+@instruction(lambda pointer: types.int64)
+def lanes(builder: Any, pointer: Any) -> Any:
+    """How many of the elements behind `pointer` make a vector."""
+    return I64(vector_of(pointer).count)
+
+
+@instruction(lambda pointer: types.int64)
+def bit_width(builder: Any, pointer: Any) -> Any:
+    return I64(pointer.type.pointee.width)
+
+
+@instruction(lambda pointer, index: types.none)
+def prefetch(builder: Any, pointer: Any, index: Any) -> None:
+    """Ask for a line in the second-level cache. A prefetch past the end never faults."""
+    address = builder.bitcast(builder.gep(pointer, [index]), I8.as_pointer())
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), address, I32(0), I32(2), I32(1))
+
+
+# Moving vectors
+
+load = instruction(lambda pointer, index: Vector(pointer.dtype))(emit_load)
+store = instruction(lambda pointer, index, vector: types.none)(emit_store)
+
+
+@instruction(lambda pointer, scalar: Vector(pointer.dtype))
+def splat(builder: Any, pointer: Any, scalar: Any) -> Any:
+    """A vector of the kind that `pointer` loads, with the low bits of `scalar` in every lane."""
+    return emit_splat(builder, vector_of(pointer), scalar)
+
+
+@instruction(lambda pointer, count: Mask(Vector(pointer.dtype).lanes))
+def first_lanes(builder: Any, pointer: Any, count: Any) -> Any:
+    """A mask of the first `count` lanes; `count` must fit a lane, and may be negative."""
+    vector_type = vector_of(pointer)
+    numbers = ir.Constant(vector_type, list(range(vector_type.count)))
+    return builder.icmp_signed("<", numbers, emit_splat(builder, vector_type, count))
+
+
+@instruction(lambda pointer, index, mask: Vector(pointer.dtype))
+def load_masked(builder: Any, pointer: Any, index: Any, mask: Any) -> Any:
+    """Load the lanes in `mask`, touching no other memory. The rest are zero."""
+    vector_type = vector_of(pointer)
+    address = builder.bitcast(builder.gep(pointer, [index]), vector_type.as_pointer())
+    name = f"llvm.masked.load.{mangled(vector_type)}.p0"
+    return call(builder, name, vector_type, address, I32(1), mask, ir.Constant(vector_type, None))
+
+
+@instruction(lambda pointer, index, vector, drop: types.int64)
+def compress(builder: Any, pointer: Any, index: Any, vector: Any, drop: Any) -> Any:
+    """Append the lanes not in `drop` at `index`, and return the new end.
+
+    A whole vector is stored, so the buffer needs that much room past its end. (Compressing
+    straight to memory would not, but is microcoded on Zen 4.)
+    """
+    if TARGET.has_compress:
+        name = f"llvm.experimental.vector.compress.{mangled(vector.type)}"
+        undefined = ir.Constant(vector.type, ir.Undefined)
+        packed = call(builder, name, vector.type, vector, builder.not_(drop), undefined)
+    else:
+        packed = _permute_by_table(builder, vector, _mask_bits(builder, drop))
+    emit_store(builder, pointer, index, packed)
+    dropped = builder.ctpop(_mask_bits(builder, drop))
+    return builder.sub(builder.add(index, I64(vector.type.count)), dropped)
+
+
+def _permute_by_table(builder: Any, vector: Any, drop_bits: Any) -> Any:
+    """AVX2 cannot compress, so look up the permutation of 32-bit words for each mask."""
+    count, words = vector.type.count, ir.VectorType(I32, 8)
+    name = f"compress_table_{count}"
+    table = builder.module.globals.get(name)
+    if table is None:
+        rows = []
+        for drop in range(1 << count):
+            order = sorted(range(8), key=lambda word: drop >> (word * count // 8) & 1)
+            rows.append(ir.Constant(words, order))
+        contents = ir.Constant(ir.ArrayType(words, len(rows)), rows)
+        table = cgutils.global_constant(builder.module, name, contents, linkage="linkonce_odr")
+    order = builder.load(builder.gep(table, [I32(0), drop_bits]))
+    packed = call(builder, "llvm.x86.avx2.permd", words, builder.bitcast(vector, words), order)
+    return builder.bitcast(packed, vector.type)
+
+
+# Arithmetic
+
+minimum = instruction(lambda left, right: left)(emit_min)
+maximum = instruction(lambda left, right: left)(emit_max)
+
+
+@instruction(lambda vector: vector)
+def sign_fill(builder: Any, vector: Any) -> Any:
+    """-1 in the negative lanes, 0 in the others."""
+    return builder.ashr(vector, ir.Constant(vector.type, vector.type.element.width - 1))
+
+
+@instruction(lambda mask, chosen, other: chosen)
+def where(builder: Any, mask: Any, chosen: Any, other: Any) -> Any:
+    return builder.select(mask, chosen, other)
+
+
+@instruction(lambda counts, mask: counts)
+def tally(builder: Any, counts: Any, mask: Any) -> Any:
+    """Add one to the lanes of `counts` that are in `mask`."""
+    return builder.sub(counts, builder.sext(mask, counts.type))
+
+
+@instruction(lambda vector: types.int64)
+def lane_sum(builder: Any, vector: Any) -> Any:
+    """The sum of the lanes, which must fit in one."""
+    return _reduce(builder, "add", vector)
+
+
+@instruction(lambda vector: types.int64)
+def lane_min(builder: Any, vector: Any) -> Any:
+    return _reduce(builder, "smin", vector)
+
+
+@instruction(lambda vector: types.int64)
+def lane_max(builder: Any, vector: Any) -> Any:
+    return _reduce(builder, "smax", vector)
+
+
+def _define_operator(symbol: Any, emit: Callable[..., Any]) -> None:
+    def returns(left: Any, right: Any) -> Any:
+        if not isinstance(left, Vector | Mask) or left != right:
+            return None
+        return Mask(left.lanes) if symbol is operator.lt else left
+
+    type_callable(symbol)(lambda _context: returns)
+    for kind in (Vector, Mask):
+        lower_builtin(symbol, kind, kind)(lambda _c, builder, _s, values: emit(builder, *values))
+
+
+_define_operator(operator.add, ir.IRBuilder.add)
+_define_operator(operator.sub, ir.IRBuilder.sub)
+_define_operator(operator.and_, ir.IRBuilder.and_)
+_define_operator(operator.or_, ir.IRBuilder.or_)
+_define_operator(operator.xor, ir.IRBuilder.xor)
+_define_operator(operator.lt, lambda builder, left, right: builder.icmp_signed("<", left, right))

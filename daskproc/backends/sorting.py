@@ -1,0 +1,69 @@
+"""The backend that needs no compiler: NumPy, a cache-sized block at a time."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from daskproc.backends.keys import from_keys, to_keys
+
+DIGITS = 1 << 16
+_BLOCK = 1 << 16  # elements
+
+
+class SortingBackend:
+    """Serves small jobs, long doubles, and processors for which there is no fast kernel."""
+
+    tile_bytes = 1 << 20
+
+    def select(self, slices: NDArray[Any], ranks: NDArray[np.int64]) -> NDArray[Any]:
+        ranks = np.broadcast_to(ranks, (len(slices), ranks.shape[-1]))
+        if slices.itemsize > 8:
+            return np.take_along_axis(_sort_long_doubles(slices), ranks, axis=1)
+        chosen = np.empty(ranks.shape, np.int64)
+        step = max(1, _BLOCK // slices.shape[1])
+        for start in range(0, len(slices), step):
+            part = slice(start, start + step)
+            keys = to_keys(slices[part])
+            if keys.itemsize < 4:  # NumPy's vectorised sort needs 32 bits on most processors
+                keys = keys.astype(np.int32)
+            keys.sort(axis=1)
+            chosen[part] = np.take_along_axis(keys, ranks[part], axis=1)
+        return from_keys(chosen, slices.dtype)
+
+    def count_nan(self, slices: NDArray[Any]) -> NDArray[np.int64]:
+        return np.asarray(np.count_nonzero(np.isnan(slices), axis=1), np.int64)
+
+    def count_digits(
+        self, values: NDArray[Any], prefixes: NDArray[np.int64] | None
+    ) -> NDArray[np.int64]:
+        counts = np.zeros((1 if prefixes is None else len(prefixes), DIGITS), np.int64)
+        for start in range(0, len(values), 4 * _BLOCK):
+            keys = to_keys(values[start : start + 4 * _BLOCK]).astype(np.int64)
+            keys += 1 << (8 * values.itemsize - 1)
+            leading = keys >> 16 if values.itemsize == 4 else keys
+            if prefixes is None:
+                counts[0] += np.bincount(leading, minlength=DIGITS)
+                continue
+            for row, prefix in zip(counts, prefixes, strict=True):
+                row += np.bincount(keys[leading == prefix] & (DIGITS - 1), minlength=DIGITS)
+        return counts
+
+    def sieve(
+        self, values: NDArray[Any], bounds: NDArray[np.int64]
+    ) -> tuple[NDArray[np.int64], list[NDArray[np.int64]]]:
+        counts = np.zeros((len(bounds), 3), np.int64)
+        kept: list[list[NDArray[np.int64]]] = [[] for _ in bounds]
+        for start in range(0, len(values), _BLOCK):
+            keys = to_keys(values[start : start + _BLOCK])
+            for row, parts, (low, high) in zip(counts, kept, bounds, strict=True):
+                row += [np.count_nonzero(test) for test in (keys < low, keys <= low, keys <= high)]
+                parts.append(keys[(low < keys) & (keys < high)])
+        return counts, [np.concatenate(parts) for parts in kept]
+
+
+def _sort_long_doubles(slices: NDArray[Any]) -> NDArray[Any]:
+    """Long doubles have no integer keys, so sort by value and then by the sign of zero."""
+    return np.take_along_axis(slices, np.lexsort((~np.signbit(slices), slices), axis=1), axis=1)

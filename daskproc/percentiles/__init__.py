@@ -1,0 +1,1 @@
+"""Exact percentiles: NumPy's rules above the backends, and the Dask graphs that apply them."""

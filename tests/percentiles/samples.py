@@ -1,0 +1,46 @@
+"""Data that is hard for a selection kernel, and an oracle for it."""
+
+import numpy as np
+
+
+def _specials(rng, shape, dtype):
+    if dtype.kind != "f":
+        limits = np.iinfo(dtype)
+        values = np.array([limits.min, limits.min + 1, 0, 1, limits.max - 1, limits.max], dtype)
+        return rng.choice(values, shape)
+    limits = np.finfo(dtype)
+    positive = np.array([0, limits.smallest_subnormal, 1, limits.max, np.inf, np.nan], dtype)
+    return rng.choice(np.concatenate([positive, -positive]), shape)
+
+
+def _any_bits(rng, shape, dtype):
+    return rng.integers(0, 256, (*shape, dtype.itemsize), np.uint8).view(dtype)[..., 0]
+
+
+def _bell(rng, shape, dtype):
+    values = rng.standard_normal(shape)
+    return (values if dtype.kind == "f" else np.abs(values) * 20).astype(dtype)
+
+
+def _sprinkled(rng, shape, dtype):
+    return np.where(
+        rng.random(shape) < 0.05, _specials(rng, shape, dtype), _bell(rng, shape, dtype)
+    )
+
+
+KINDS = {
+    "bell": _bell,
+    "any bits": _any_bits,
+    "specials": _specials,
+    "sprinkled": _sprinkled,
+    "constant": lambda rng, shape, dtype: np.full(shape, 7, dtype),
+    "four values": lambda rng, shape, dtype: rng.integers(0, 4, shape).astype(dtype),
+    "sorted": lambda rng, shape, dtype: np.sort(_bell(rng, shape, dtype)),
+    "descending": lambda rng, shape, dtype: np.sort(_any_bits(rng, shape, dtype))[..., ::-1].copy(),
+    "mostly zero": lambda rng, shape, dtype: _bell(rng, shape, dtype) * (rng.random(shape) < 0.4),
+    "periodic": lambda rng, shape, dtype: np.resize(_bell(rng, (32,), dtype), shape),
+}
+
+
+def sample(kind, shape, dtype, seed=0):
+    return KINDS[kind](np.random.default_rng(seed), shape, np.dtype(dtype))

@@ -1,0 +1,41 @@
+"""What tests of every part use."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import dask
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+def need(present, reason):
+    """Skip without something optional, except in CI, where its absence is a failure."""
+    if not present:
+        (pytest.fail if os.environ.get("DASKPROC_TEST_REQUIRE_ALL") else pytest.skip)(reason)
+
+
+def python(*arguments, timeout=300, **options):
+    """Run this interpreter, and capture its output as text."""
+    command = [sys.executable, *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, timeout=timeout, **options)
+
+
+def cli(*arguments, **options):
+    return python("-m", "daskproc", *arguments, **options)
+
+
+def nothing_computed():
+    """A context in which any Dask computation fails the test."""
+
+    def refuse(*_args, **_kwargs):
+        raise AssertionError("something was computed")
+
+    return dask.config.set(scheduler=refuse)
+
+
+def snapshot(folder):
+    """Every path under `folder`, with the contents of the files."""
+    return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}
