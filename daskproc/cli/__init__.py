@@ -1,0 +1,46 @@
+"""The `daskproc` command. Commands import the library when they run, so `--help` stays quick."""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from typing import NoReturn
+
+import click
+
+from daskproc import __version__
+from daskproc.cli.demo import demo
+from daskproc.cli.export import export
+from daskproc.errors import DaskprocError
+
+_COMMANDS = [
+    demo,
+    export,
+]
+
+
+@click.group(commands=_COMMANDS, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="daskproc")
+def daskproc() -> None:
+    """Frames, exact percentiles and training records for arrays larger than memory."""
+
+
+def main() -> None:
+    """Run a command. A user's mistake gets one line and a non-zero exit, not a traceback."""
+    warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    try:
+        sys.exit(daskproc.main(prog_name="daskproc", standalone_mode=False))
+    except click.exceptions.NoArgsIsHelpError as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.ClickException as error:
+        _fail(error.format_message(), error.exit_code)
+    except click.Abort:
+        _fail("interrupted", 130)
+    except (DaskprocError, OSError) as error:
+        _fail(str(error), 1)
+
+
+def _fail(message: str, status: int) -> NoReturn:
+    click.echo(f"error: {' '.join(message.splitlines())}", err=True)
+    sys.exit(status)

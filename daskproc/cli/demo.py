@@ -1,0 +1,50 @@
+"""`daskproc demo`: the main job on a synthetic scan."""
+
+from __future__ import annotations
+
+import tempfile
+from contextlib import nullcontext
+from pathlib import Path
+
+import click
+
+from daskproc.cli import options
+from daskproc.cli.export import run_export
+
+_PROJECTIONS = (900, 256, 416)  # 200 MB with the flats and darks
+
+
+@click.command()
+@click.argument("folder", metavar="[DIR]", required=False)
+@options.resource_options
+def demo(folder: str | None) -> None:
+    """Make a synthetic scan, run the main job on it, and show what came out.
+
+    The files stay in DIR. Without it they go to a temporary folder, and are removed.
+    """
+    from daskproc.errors import OutputExistsError
+    from daskproc.samplers import Random
+    from daskproc.tomo.phantom import write_phantom
+
+    with nullcontext(folder) if folder else tempfile.TemporaryDirectory() as place:
+        home = Path(place).expanduser()
+        scan, out = home / "phantom.nxs", home / "train.mindrecord"
+        if taken := [*home.glob(scan.name), *home.glob(out.name + "*")]:
+            raise OutputExistsError(f"{taken[0]} already exists; give the demo an empty folder")
+        home.mkdir(parents=True, exist_ok=True)
+        options.say(f"Making a scan of {_PROJECTIONS[0]} projections, with flats and darks: {scan}")
+        write_phantom(scan, _PROJECTIONS)
+        options.say(
+            f"Running: daskproc export {scan} {out} --normalize --sample random "
+            "--num-samples 500 --shards 4"
+        )
+        source = options.Input(str(scan), normalize=True)
+        records = run_export(source, str(out), "projection", Random(num_samples=500), shards=4)
+        click.echo("\nrecord  frame   angle  image       quartiles (0, 25, 50, 75, 100)")
+        for number in range(5):
+            record = records[number]
+            quartiles = "  ".join(f"{value:.4f}" for value in record["quartiles"])
+            click.echo(
+                f"{number:6}  {record['frame']:5}  {record['angle']:6.1f}  "
+                f"{record['image'].shape}  {quartiles}"
+            )

@@ -1,0 +1,1 @@
+"""Sampling frames into MindRecord shards."""

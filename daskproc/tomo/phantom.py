@@ -1,0 +1,91 @@
+"""A synthetic NXtomo scan with a real detector's faults, for the demo and the benchmarks."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from daskproc.tomo.scan import KEYS
+
+# Balls as (x, y, height, radius, attenuation), in half-widths of the detector. A negative
+# attenuation makes a pore in the large ball.
+_BALLS = (
+    (0.0, 0.0, 0.0, 0.58, 0.7),
+    (0.25, 0.1, 0.15, 0.14, 2.5),
+    (-0.2, 0.25, -0.2, 0.1, 4.0),
+    (-0.15, -0.25, 0.1, 0.17, -0.7),
+    (0.1, -0.1, -0.35, 0.06, -0.7),
+)
+_BEAM_COUNTS, _DARK_COUNTS, _READ_NOISE = 30000, 100, 3
+_REFERENCE_FRAMES = 10  # flats, and darks, at each end of the scan
+
+
+def write_phantom(path: Path, shape: tuple[int, int, int], **storage: Any) -> None:
+    """Write a scan whose projections have `shape`. `storage` goes to h5py's `create_dataset`."""
+    count, height, width = shape
+    references = [KEYS["darks"]] * _REFERENCE_FRAMES + [KEYS["flats"]] * _REFERENCE_FRAMES
+    keys = np.array(references + [KEYS["projections"]] * count + references[::-1], np.int32)
+    angles = np.pad(np.linspace(0, 180, count, endpoint=False), len(references), mode="edge")
+
+    rng = np.random.default_rng(0)
+    rows = np.linspace(1, -1, height, dtype=np.float32)[:, None] * np.float32(height / width)
+    columns = np.linspace(-1, 1, width, dtype=np.float32)
+    gain = rng.normal(1, 0.02, (height, width))
+    beam = (_BEAM_COUNTS * gain * np.exp(-0.2 * columns**2 - 0.6 * rows**2)).astype(np.float32)
+    dark = rng.normal(_DARK_COUNTS, 5, (height, width)).astype(np.float32)
+    dark[rng.random(dark.shape) < 2e-4] = 20000  # hot pixels
+
+    with h5py.File(path, "w-") as file:
+        images = _lay_out(file, keys, angles, (height, width), storage)
+        for number, (key, angle) in enumerate(zip(keys, angles, strict=True)):
+            photons = beam * (key != KEYS["darks"])
+            if key == KEYS["projections"]:
+                photons *= np.exp(-_attenuation(float(angle), rows, columns))
+            noise = rng.standard_normal(beam.shape, np.float32) * np.sqrt(photons + _READ_NOISE**2)
+            images[number] = np.clip(photons + dark + noise, 0, 65535).astype(np.uint16)
+
+
+def _attenuation(degrees: float, rows: NDArray[Any], columns: NDArray[Any]) -> NDArray[Any]:
+    total = np.zeros((len(rows), len(columns)), np.float32)
+    for x, y, height, radius, attenuation in _BALLS:
+        centre = float(x * np.cos(np.radians(degrees)) + y * np.sin(np.radians(degrees)))
+        half_chord_squared = radius**2 - (rows - height) ** 2 - (columns - centre) ** 2
+        total += 2 * attenuation * np.sqrt(np.maximum(half_chord_squared, 0))
+    return total
+
+
+def _lay_out(
+    file: h5py.File,
+    keys: NDArray[Any],
+    angles: NDArray[Any],
+    image_shape: tuple[int, int],
+    storage: dict[str, Any],
+) -> h5py.Dataset:
+    """Make NXtomo's groups, and return the dataset for the images."""
+    classes = {
+        "entry": "NXentry",
+        "entry/instrument": "NXinstrument",
+        "entry/instrument/detector": "NXdetector",
+        "entry/sample": "NXsample",
+        "entry/data": "NXdata",
+    }
+    for name, nexus_class in classes.items():
+        file.create_group(name).attrs["NX_class"] = nexus_class
+    entry, detector = file["entry"], file["entry/instrument/detector"]
+    file.attrs["default"], entry.attrs["default"] = "entry", "data"
+    entry["definition"], entry["sample/name"] = "NXtomo", "synthetic phantom"
+    entry["sample/rotation_angle"] = angles
+    entry["sample/rotation_angle"].attrs["units"] = "degrees"
+    detector["image_key"] = keys
+    images = detector.create_dataset(
+        "data", (len(keys), *image_shape), np.uint16, **{"chunks": (1, *image_shape), **storage}
+    )
+    plot = entry["data"]
+    plot.attrs.update(signal="data", axes=["rotation_angle", ".", "."])
+    plot["data"], plot["image_key"] = images, detector["image_key"]
+    plot["rotation_angle"] = entry["sample/rotation_angle"]
+    return images

@@ -1,0 +1,144 @@
+"""The main job, as a user runs it, against h5py, NumPy and real MindSpore."""
+
+import json
+
+import dask
+import h5py
+import numpy as np
+import pytest
+
+import daskproc as dp
+from tests.support import ROOT, cli, nothing_computed, python, snapshot
+
+QUARTILES = [0, 25, 50, 75, 100]
+
+
+def by_hand(path, images, key):
+    with h5py.File(path) as file:
+        raw, keys = file[images][()].astype(np.float32), file[key][()]
+    flat, dark = np.median(raw[keys == 1], axis=0), np.median(raw[keys == 2], axis=0)
+    return (raw[keys == 0] - dark) / (flat - dark)
+
+
+@pytest.fixture(scope="module")
+def k11_clean(k11):
+    clean = by_hand(k11, "/entry/imaging/data", "/entry/instrument/imaging/image_key")
+    published = [0.36141, 0.57484, 0.85138, 1.06916, 1.30821]
+    np.testing.assert_allclose(np.percentile(clean, [0, 1, 50, 99, 100]), published, atol=1e-5)
+    return clean
+
+
+@pytest.fixture(scope="module")
+def phantom_clean(phantom):
+    return by_hand(phantom, "/entry/data/data", "/entry/data/image_key")
+
+
+@pytest.mark.parametrize(("pattern", "count"), [("projection", 500), ("sinogram", 22)])
+def test_mindspore_reads_the_k11_export(k11, k11_clean, mindspore, tmp_path, pattern, count):
+    out = tmp_path / "out/train.mindrecord"
+    done = cli(
+        *("export", k11, out, "--dataset", "/entry/imaging/data", "--normalize"),
+        *("--pattern", pattern, "--sample", "random", "--num-samples", 500),
+        *("--seed", 0, "--shards", 4),
+    )
+    assert done.returncode == 0, done.stderr
+    assert "3001 projections" in done.stderr
+    assert len(dp.read_records(out).files) == 4
+    mindspore("minddataset_to_npz.py", f"{out}0", tmp_path / "read.npz")
+
+    read = np.load(tmp_path / "read.npz")
+    frames = k11_clean if pattern == "projection" else k11_clean.transpose(1, 0, 2)
+    expected = frames[read["frame"]]
+    assert len(set(read["frame"])) == len(expected) == count
+    np.testing.assert_array_equal(read["image"], expected, strict=True)
+    quartiles = np.percentile(expected, QUARTILES, axis=(1, 2), method="lower").T
+    np.testing.assert_array_equal(read["quartiles"], quartiles, strict=True)
+    if pattern == "projection":
+        with h5py.File(k11) as file:
+            angles = file["/entry/imaging_sum/gts_theta_value"][100:3101]
+        np.testing.assert_array_equal(read["angle"], angles[read["frame"]])
+
+
+def test_the_example_does_the_same_job(k11, k11_clean, tmp_path):
+    done = python(ROOT / "examples/export_scan.py", k11, tmp_path / "x", "/entry/imaging/data")
+    assert done.returncode == 0, done.stderr
+    ids = dp.samplers.Random(num_samples=500, seed=0).ids(3001)
+    images = [record["image"] for record in dp.read_records(tmp_path / "x")]
+    np.testing.assert_array_equal(images, k11_clean[ids])
+
+
+@pytest.mark.parametrize("pattern", ["projection", "SINOGRAM"])
+def test_records_do_not_depend_on_the_budget(phantom, phantom_clean, tmp_path, pattern):
+    def export(folder):
+        with nothing_computed():
+            frames = dp.tomo.normalize(dp.tomo.open_scan(phantom)).frames(pattern)
+            fields = {"image": frames, "quartiles": frames.percentile(QUARTILES).T}
+        sampler = dp.samplers.Random(seed=3)
+        return frames, dp.write_records(tmp_path / folder / "x", fields, sampler=sampler, shards=3)
+
+    _, roomy = export("roomy")
+    with dask.config.set({"daskproc.memory": "400kB", "num_workers": 2}):
+        frames, tight = export("tight")
+    assert frames.plan.tasks > 2
+    assert frames.plan.peak_bytes <= 400_000
+    assert [f.read_bytes() for f in roomy.files] == [f.read_bytes() for f in tight.files]
+    expected = phantom_clean if pattern == "projection" else phantom_clean.transpose(1, 0, 2)
+    expected = expected[dp.samplers.Random(seed=3).ids(len(expected))]
+    np.testing.assert_array_equal([record["image"] for record in tight], expected)
+    np.testing.assert_array_equal(
+        [record["quartiles"] for record in tight], np.percentile(expected, QUARTILES, (1, 2)).T
+    )
+
+
+def test_raw_frames_keep_their_type(phantom, tmp_path):
+    done = cli("export", phantom, tmp_path / "raw", "--frames", "flats", "--json")
+    assert json.loads(done.stdout)["records"] == 20
+    with h5py.File(phantom) as file:
+        flats = file["/entry/data/data"][()][file["/entry/data/image_key"][()] == 1]
+    images = np.array([record["image"] for record in dp.read_records(tmp_path / "raw")])
+    np.testing.assert_array_equal(images, flats, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (["absent.nxs", "new/x"], ["absent.nxs", "does not exist"]),
+        (["notes.nxs", "new/x"], ["notes.nxs", "HDF5"]),
+        (["scan.nxs", "new/x", "--dataset", "/entry/nope"], ["/entry/nope", "/entry/data/data"]),
+        (["scan.nxs", "new/x", "--pattern", "sino"], ["'sino'", "projection", "sinogram"]),
+        (["no_flats.nxs", "new/x", "--normalize"], ["no flats"]),
+        (["scan.nxs", "old"], ["old", "already exists"]),
+        (["scan.nxs", "old", "--shards", "12"], ["old", "already exists"]),
+        (["scan.nxs", "scan.nxs"], ["scan.nxs", "already exists"]),
+        (["scan.nxs", "new/x", "--shards", "0"], ["shards", "1000"]),
+        (["scan.nxs", "new/x", "--memory", "1kB"], ["budget"]),
+        (["scan.nxs", "new/x", "--memory", "lots"], ["lots"]),
+        (["scan.nxs", "new/x", "--backend", "cuda"], ["cuda", "numba"]),
+    ],
+)
+def test_a_mistake_gets_one_line_and_changes_nothing(phantom, tmp_path, arguments, words):
+    (tmp_path / "notes.nxs").write_text("not a scan")
+    for name in ("scan.nxs", "no_flats.nxs"):
+        (tmp_path / name).write_bytes(phantom.read_bytes())
+    with h5py.File(tmp_path / "no_flats.nxs", "r+") as file:
+        key = file["/entry/data/image_key"]
+        key[key[()] == 1] = 2
+    dp.write_records(tmp_path / "old", {"x": np.arange(4)}, shards=2)
+    before = snapshot(tmp_path)
+
+    done = cli("export", *arguments, cwd=tmp_path)
+    assert done.returncode != 0
+    assert done.stdout == ""
+    assert len(done.stderr.splitlines()) == 1
+    assert all(word in done.stderr for word in words), done.stderr
+    assert snapshot(tmp_path) == before
+
+
+def test_the_demo_runs(tmp_path):
+    done = cli("demo", tmp_path / "demo")
+    assert done.returncode == 0, done.stderr
+    assert 190e6 < (tmp_path / "demo/phantom.nxs").stat().st_size < 210e6
+    records = dp.read_records(tmp_path / "demo/train.mindrecord")
+    assert len(records) == 500
+    assert f"{records[0]['quartiles'][2]:.4f}" in done.stdout
+    assert "already exists" in cli("demo", tmp_path / "demo").stderr
