@@ -42,6 +42,9 @@ def reduce_block(
         return part.reshape(length, -1).T if is_stack else part.reshape(-1, length)
 
     per_tile = max(1, backend.tile_bytes // (length * array.itemsize))
+    if where is None and not request.skip_nan and _is_ready(array, order):
+        # Nothing is copied or read twice, so only the results need to stay in cache.
+        per_tile = max(per_tile, backend.tile_bytes // (64 * len(request.quantiles)))
     ordered_result = result.transpose(0, *(1 + kept.index(axis) for axis in outer))
     for tile in _tiles([array.shape[axis] for axis in outer], per_tile):
         by_axis = dict(zip(outer, tile, strict=True))
@@ -72,6 +75,12 @@ def rankable(values: NDArray[Any]) -> NDArray[Any]:
     if values.dtype == dtype and values.flags.aligned and values.itemsize in steps:
         return values
     return values.astype(dtype, order="C")
+
+
+def _is_ready(array: NDArray[Any], order: list[int]) -> bool:
+    """Whether tiles of `array`, with its axes in `order`, can go to a backend as they are."""
+    is_native = array.dtype == ranked_dtype(array.dtype) and array.flags.aligned
+    return is_native and array.transpose(order).flags.c_contiguous
 
 
 def _tiles(shape: list[int], size: int) -> Iterator[tuple[slice, ...]]:
