@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import sys
 import warnings
+from importlib import import_module
+from pkgutil import iter_modules
 from typing import NoReturn
 
 import click
 
 from daskproc import __version__
-from daskproc.cli.demo import demo
-from daskproc.cli.export import export
+from daskproc.cli import commands
 from daskproc.errors import DaskprocError
 
 _COMMANDS = [
-    demo,
-    export,
+    getattr(import_module(f"{commands.__name__}.{module.name}"), module.name)
+    for module in iter_modules(commands.__path__)
 ]
 
 

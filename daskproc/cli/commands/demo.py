@@ -8,15 +8,15 @@ from pathlib import Path
 
 import click
 
-from daskproc.cli import options
-from daskproc.cli.export import run_export
+from daskproc.cli import inputs, options, running
+from daskproc.cli.commands.export import run_export
 
 _PROJECTIONS = (900, 256, 416)  # 200 MB with the flats and darks
 
 
 @click.command()
 @click.argument("folder", metavar="[DIR]", required=False)
-@options.resource_options
+@running.resource_options
 def demo(folder: str | None) -> None:
     """Make a synthetic scan, run the main job on it, and show what came out.
 
@@ -38,7 +38,7 @@ def demo(folder: str | None) -> None:
             f"Running: daskproc export {scan} {out} --normalize --sample random "
             "--num-samples 500 --shards 4"
         )
-        source = options.Input(str(scan), normalize=True)
+        source = inputs.Input(str(scan), normalize=True)
         records = run_export(source, str(out), "projection", Random(num_samples=500), shards=4)
         click.echo("\nrecord  frame   angle  image       quartiles (0, 25, 50, 75, 100)")
         for number in range(5):

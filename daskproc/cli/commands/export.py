@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from daskproc.cli import options
+from daskproc.cli import inputs, options, running
 
 if TYPE_CHECKING:
     from daskproc.records import Records
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 @click.command()
-@options.input_options
+@inputs.input_options
 @click.argument("out")
 @click.option("--pattern", default="projection", show_default=True, help="What makes a frame.")
 @click.option(
@@ -31,9 +31,9 @@ if TYPE_CHECKING:
 @click.option("--shards", type=int, help="How many files to write.  [default: one for each GiB]")
 @options.backend_option
 @options.json_option
-@options.resource_options
+@running.resource_options
 def export(
-    source: options.Input,
+    source: inputs.Input,
     out: str,
     pattern: str,
     sample: str,
@@ -59,7 +59,7 @@ def export(
 
 
 def run_export(
-    source: options.Input,
+    source: inputs.Input,
     out: str,
     pattern: str,
     sampler: Sampler,

@@ -1,0 +1,1 @@
+"""The commands. Each module defines the click command of its own name."""

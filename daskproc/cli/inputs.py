@@ -1,0 +1,73 @@
+"""FILE and the flags that say which part of it to use. They reach a command as one value."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from daskproc.cli.options import Command
+
+if TYPE_CHECKING:
+    from daskproc.data import Data
+
+
+@dataclass(frozen=True)
+class Input:
+    """FILE, and the flags that say which part of it to use."""
+
+    file: str
+    dataset: str | None = None
+    frames: str = "projections"
+    normalize: bool = False
+    flats: str | None = None
+    darks: str | None = None
+
+    def open(self, backend: str = "auto") -> tuple[Data, str]:
+        """The data, and a remark on what was chosen, to `say` once all arguments are accepted."""
+        from daskproc import readers, tomo
+        from daskproc.readers.nexus import IMAGE_KEY
+        from daskproc.tomo.scan import frames_of_kind
+
+        if self.normalize:
+            if self.frames != "projections":
+                raise click.UsageError("--normalize corrects the projections; leave out --frames")
+            scan = tomo.open_scan(self.file, self.flats, self.darks, dataset=self.dataset)
+            data = tomo.normalize(scan, backend=backend)
+            return data, (
+                f"Using the {data.shape[0]} projections of {data.name}, corrected with "
+                f"{scan.flats.shape[0]} flats and {scan.darks.shape[0]} darks."
+            )
+        if self.flats or self.darks:
+            raise click.UsageError("--flats and --darks have no effect without --normalize")
+        data = readers.open(self.file, self.dataset)
+        if self.frames == "all" or (self.frames == "projections" and IMAGE_KEY not in data.coords):
+            return data, f"Using {data.name} {data.shape}."
+        part = frames_of_kind(data, self.frames)
+        if not part.shape[0]:
+            raise click.UsageError(f"{self.file} has no {self.frames}; try --frames all")
+        return part, f"Using the {part.shape[0]} {self.frames} of {data.name} {data.shape}."
+
+
+def input_options(command: Command) -> Command:
+    """Add FILE and its flags, and pass them on as `source`."""
+
+    @click.argument("file")
+    @click.option("--dataset", metavar="PATH", help="The array's path inside FILE.")
+    @click.option(
+        "--frames",
+        type=click.Choice(["projections", "flats", "darks", "all"], case_sensitive=False),
+        default="projections",
+        help="Which frames to use, if there is an image key.  [default: projections]",
+    )
+    @click.option("--normalize", is_flag=True, help="Correct with the median flat and dark.")
+    @click.option("--flats", metavar="FILE", help="Flats for --normalize, if not in the scan.")
+    @click.option("--darks", metavar="FILE", help="Darks for --normalize, if not in the scan.")
+    @functools.wraps(command)
+    def with_input(**flags: Any) -> None:
+        source = Input(**{name: flags.pop(name) for name in Input.__dataclass_fields__})
+        command(source=source, **flags)
+
+    return with_input
