@@ -7,12 +7,17 @@ if _TYPE_CHECKING:
     from daskproc import records as records
     from daskproc import samplers as samplers
     from daskproc import tomo as tomo
+    from daskproc.cluster import scheduler as scheduler
     from daskproc.data import Data as Data
     from daskproc.data import from_array as from_array
     from daskproc.errors import DaskprocError as DaskprocError
     from daskproc.errors import DaskprocWarning as DaskprocWarning
     from daskproc.export.sink import write_records as write_records
     from daskproc.frames import Frames as Frames
+    from daskproc.inspection import diff as diff
+    from daskproc.inspection import stats as stats
+    from daskproc.inspection import view as view
+    from daskproc.notebook import explore as explore
     from daskproc.patterns import Pattern as Pattern
     from daskproc.percentiles.api import median as median
     from daskproc.percentiles.api import nanmedian as nanmedian
@@ -23,6 +28,8 @@ if _TYPE_CHECKING:
     from daskproc.percentiles.api import quantile as quantile
     from daskproc.readers import open as open
     from daskproc.records.reader import read_records as read_records
+    from daskproc.saving import save as save
+    from daskproc.scaling import rescale as rescale
 
 # Each public name and its module. They load on first use, so that importing the package, and
 # `daskproc --help`, wait for neither NumPy nor Dask.
@@ -33,6 +40,8 @@ _HOMES = {
     "Data": "data",
     "Frames": "frames",
     "Pattern": "patterns",
+    "diff": "inspection",
+    "explore": "notebook",
     "from_array": "data",
     "median": "percentiles.api",
     "nanmedian": "percentiles.api",
@@ -43,6 +52,11 @@ _HOMES = {
     "percentile5": "percentiles.api",
     "quantile": "percentiles.api",
     "read_records": "records.reader",
+    "rescale": "scaling",
+    "save": "saving",
+    "scheduler": "cluster",
+    "stats": "inspection",
+    "view": "inspection",
     "write_records": "export.sink",
 }
 
