@@ -1,0 +1,104 @@
+"""The description that `save` stores beside an array, and from which `open` restores `Data`.
+
+It is strict JSON, kept under the name `KEY`: as an attribute of a Zarr array, as text in an
+attribute of an HDF5 dataset, and in the JSON ImageDescription of a TIFF stack's first page.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from daskproc.data import Coordinate, Data
+from daskproc.errors import DaskprocWarning, ReadError
+from daskproc.patterns import Pattern
+from daskproc.sources import Source
+
+KEY = "daskproc"
+VERSION = 1
+
+
+@dataclass(frozen=True)
+class Description:
+    """Everything about `Data` but its values."""
+
+    shape: tuple[int, ...]
+    dims: tuple[str, ...]
+    coords: dict[str, Coordinate] = field(default_factory=dict)
+    patterns: dict[str, Pattern] = field(default_factory=dict)
+
+    def of(self, source: Source, name: str | None) -> Data:
+        return Data(source, self.dims, self.coords, self.patterns, name)
+
+
+def describe(data: Data, order: Sequence[int] | None = None) -> dict[str, Any]:
+    """The description of `data`, stored with its axes in `order` if that is given."""
+    axes = range(data.ndim) if order is None else order
+    return {
+        "version": VERSION,
+        "shape": [int(data.shape[axis]) for axis in axes],
+        "dims": [data.dims[axis] for axis in axes],
+        "coords": {name: _encode(coord) for name, coord in data._coords.items()},
+        "patterns": {
+            name: {"core": list(p.core), "slices": None if p.slices is None else list(p.slices)}
+            for name, p in data.patterns.items()
+        },
+    }
+
+
+def restore(stored: Any, path: str) -> Description:
+    """Read what `describe` gave, or its JSON text. `path` is for messages."""
+    try:
+        stored = json.loads(stored) if isinstance(stored, str | bytes) else stored
+        if stored["version"] > VERSION:
+            raise ReadError(
+                f"{path} has daskproc metadata of version {stored['version']}, but this release "
+                f"reads up to {VERSION}; upgrade daskproc"
+            )
+        coords = {
+            name: Coordinate(c["dim"], np.array(c["values"], np.dtype(c["dtype"])), c["units"])
+            for name, c in stored["coords"].items()
+        }
+        patterns = {name: Pattern(p["core"], p["slices"]) for name, p in stored["patterns"].items()}
+        return Description(tuple(stored["shape"]), tuple(stored["dims"]), coords, patterns)
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
+        raise ReadError(f"{path} has damaged daskproc metadata: {error!r}") from error
+
+
+def restore_for(shape: tuple[int, ...], stored: Any, path: str) -> Description | None:
+    """The stored description, if there is one and it still fits an array of `shape`."""
+    if stored is None:
+        return None
+    description = restore(stored, path)
+    if description.shape == shape:
+        return description
+    warn_of_misfit(description, shape, path)
+    return None
+
+
+def warn_of_misfit(description: Description, shape: tuple[int, ...], path: str) -> None:
+    warnings.warn(
+        f"{path} was saved with shape {description.shape} but now has {shape}; "
+        "its saved axes and coordinates are left out",
+        DaskprocWarning,
+        stacklevel=2,
+    )
+
+
+def _encode(coord: Coordinate) -> dict[str, Any]:
+    values = coord.values.astype(str) if coord.values.dtype.kind in "OT" else coord.values
+    if values.dtype.kind in "biu":
+        items = values.tolist()
+    elif values.dtype.kind in "mM":
+        items = values.astype(np.int64).tolist()
+    elif values.dtype.kind == "f" and values.itemsize <= 8:
+        items = [v if math.isfinite(v) else str(v) for v in values.tolist()]  # JSON has no NaN
+    else:
+        items = values.astype(str).tolist()
+    return {"dim": coord.dim, "units": coord.units, "dtype": values.dtype.str, "values": items}
