@@ -2,25 +2,39 @@
 
 from __future__ import annotations
 
-from abc import ABC, abstractmethod
+import dataclasses
+from abc import abstractmethod
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
-from daskproc.errors import ArgumentError
+from daskproc.display import Displayed, Summary
+from daskproc.errors import ArgumentError, ArgumentTypeError
+from daskproc.samplers import checks
+from daskproc.samplers.keyed import Ids, Key
 
-Ids = NDArray[np.int64]
+Table = TypeVar("Table")
+
+MOST_IDS_AT_ONCE = 2**31
+# Ids are worked out in blocks that stay in the processor's cache.
+_BLOCK = 1 << 15
+_SHOWN_ITEMS = 8
 
 
-def check_whole(name: str, value: Any) -> None:
-    if not isinstance(value, int | np.integer) or not 0 <= value < 2**63:
-        raise ArgumentError(f"{name} must be a whole number, 0 or more, not {value!r}")
+@dataclass(frozen=True)
+class Pool:
+    """What one sampler of a chain picks from: the rows, or the output of its child."""
+
+    size: int
+    n_rows: int
+    epoch: int
+    depth: int  # how many samplers run before this one
 
 
-@dataclass(frozen=True, kw_only=True)
-class Sampler(ABC):
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Sampler(Displayed):
     """A pure function from epoch and position to a row id.
 
     `num_samples` is an upper bound; None or 0 means none. The `child` runs first, and this
@@ -30,32 +44,222 @@ class Sampler(ABC):
     num_samples: int | None = None
     child: Sampler | None = None
 
-    def __post_init__(self) -> None:
-        check_whole("num_samples", self.num_samples or 0)
+    # Whether the child stays at its first epoch.
+    _freezes_child: ClassVar[bool] = False
 
-    def count(self, n_rows: int) -> int:
+    def __post_init__(self) -> None:
+        if self.num_samples is not None:
+            self._keep(num_samples=checks.whole("num_samples", self.num_samples) or None)
+        if self.child is not None and not isinstance(self.child, Sampler):
+            from daskproc.samplers.listed import as_sampler
+
+            self._keep(child=as_sampler(self.child))
+
+    def count(self, n_rows: int, epoch: int = 0) -> int:
         """How many ids an epoch over `n_rows` rows has."""
-        check_whole("n_rows", n_rows)
-        available = self._count(self._input_size(n_rows))
-        return min(available, self.num_samples or available)
+        return self._resolve(n_rows, epoch)[0]
 
     def ids(self, n_rows: int, epoch: int = 0, start: int = 0, stop: int | None = None) -> Ids:
-        """The ids of an epoch, or of the positions `start:stop` in it."""
-        check_whole("epoch", epoch)
-        span = range(self.count(n_rows))[start:stop]
-        return self._ids_at(np.arange(span.start, span.stop, dtype=np.int64), n_rows, epoch)
+        """The ids of an epoch as int64, or its slice `[start:stop]` without the rest."""
+        count, steps = self._resolve(n_rows, epoch)
+        try:
+            span = range(count)[start:stop]
+        except TypeError:
+            raise ArgumentTypeError(
+                f"start and stop must be whole numbers, not {start!r} and {stop!r}"
+            ) from None
+        if len(span) > MOST_IDS_AT_ONCE:
+            raise ArgumentError(
+                f"{len(span)} ids are more than the {MOST_IDS_AT_ONCE} that come at once; "
+                "give start and stop, or use batches"
+            )
+        ids = np.empty(len(span), np.int64)
+        for first in range(0, len(span), _BLOCK):
+            block = span[first : first + _BLOCK]
+            picked = np.arange(block.start, block.stop, dtype=np.int64)
+            for sampler, pool in steps:
+                picked = sampler._pick(picked, pool)
+            ids[first : first + _BLOCK] = picked
+        return ids
 
-    def _input_size(self, n_rows: int) -> int:
-        return self.child.count(n_rows) if self.child else n_rows
+    def batches(
+        self, n_rows: int, size: int, epoch: int = 0, start: int = 0, *, drop_last: bool = False
+    ) -> Iterator[Ids]:
+        """An epoch as arrays of `size` ids, leaving out its first `start` ids."""
+        size, start = checks.whole("size", size, least=1), checks.whole("start", start)
+        stop = self.count(n_rows, epoch)
+        if start > stop:
+            raise ArgumentError(f"start {start} is past the {stop} ids of epoch {epoch}")
+        if drop_last:
+            stop -= (stop - start) % size
+        step = size * max(1, _BLOCK // size)
+        blocks = (
+            self.ids(n_rows, epoch, first, min(first + step, stop))
+            for first in range(start, stop, step)
+        )
+        return (ids[first : first + size] for ids in blocks for first in range(0, len(ids), size))
 
-    def _ids_at(self, positions: Ids, n_rows: int, epoch: int) -> Ids:
-        picked = self._pick(positions, self._input_size(n_rows), epoch)
-        return self.child._ids_at(picked, n_rows, epoch) if self.child else picked
+    def over(self, n_rows: int, epoch: int = 0) -> Epochs:
+        """This sampler as the sized iterable that PyTorch's `DataLoader` takes."""
+        return Epochs(self, n_rows, epoch)
+
+    def to_json(self) -> str:
+        """The chain as JSON with MindSpore's keys, which `from_json` reads."""
+        from daskproc.samplers.serial import to_json
+
+        return to_json(self)
 
     @abstractmethod
-    def _count(self, size: int) -> int:
-        """How many picks there are from `size` inputs, before `num_samples` cuts them."""
+    def _count(self, pool: Pool) -> int:
+        """How many picks there are, before `num_samples` cuts them."""
 
     @abstractmethod
-    def _pick(self, positions: Ids, size: int, epoch: int) -> Ids:
-        """Which of `size` inputs stands at each of `positions`."""
+    def _pick(self, positions: Ids, pool: Pool) -> Ids:
+        """Which member of the pool stands at each of `positions`."""
+
+    def _may_repeat(self) -> bool:
+        """Whether a member of the pool can be picked twice in an epoch."""
+        return False
+
+    def _chain(self) -> list[Sampler]:
+        """This sampler, its child, and so on. Nothing recurses, so a chain has any depth."""
+        chain = [self]
+        while (child := chain[-1].child) is not None:
+            chain.append(child)
+        return chain
+
+    def _resolve(self, n_rows: int, epoch: int) -> tuple[int, list[tuple[Sampler, Pool]]]:
+        """The count, and each sampler of the chain with its pool, this one first."""
+        size = n_rows = checks.whole("n_rows", n_rows)
+        epoch = checks.whole("epoch", epoch)
+        waiting, steps = [], []
+        for sampler in self._chain():
+            waiting.append((sampler, epoch))
+            epoch = 0 if sampler._freezes_child else epoch
+        for depth, (sampler, its_epoch) in enumerate(reversed(waiting)):
+            pool = Pool(size, n_rows, its_epoch, depth)
+            available = sampler._count(pool)
+            size = min(available, sampler.num_samples or available)
+            steps.append((sampler, pool))
+        return size, steps[::-1]
+
+    def _keep(self, **values: Any) -> None:
+        """Replace arguments by their checked forms, during construction."""
+        for name, value in values.items():
+            if isinstance(value, np.ndarray):
+                value.flags.writeable = False
+            object.__setattr__(self, name, value)
+
+    def _remembered(self, pool: Pool, make: Callable[[Pool], Table]) -> Table:
+        """`make(pool)`, kept until another pool is asked for: a table lasts for its epoch."""
+        last = self.__dict__.get("_last")
+        if last is None or last[0] != pool:
+            last = self.__dict__["_last"] = (pool, make(pool))
+        return last[1]
+
+    def _arguments(self) -> dict[str, Any]:
+        """The arguments other than the child, with the positional ones first."""
+        fields = sorted(dataclasses.fields(self), key=lambda field: bool(field.kw_only))
+        return {field.name: getattr(self, field.name) for field in fields if field.name != "child"}
+
+    def _identity(self) -> tuple[Any, ...]:
+        return tuple(
+            (type(sampler), *map(_hashable, sampler._arguments().values()))
+            for sampler in self._chain()
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sampler) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return link, ([(type(sampler), sampler._arguments()) for sampler in self._chain()],)
+
+    def __iter__(self) -> NoReturn:
+        raise ArgumentTypeError(
+            "a sampler does not know how many rows there are; use sampler.over(len(dataset))"
+        )
+
+    def _shown_arguments(self) -> list[str]:
+        defaults = {field.name: field.default for field in dataclasses.fields(self)}
+        return [
+            f"{name}={_shown(value)}"
+            for name, value in self._arguments().items()
+            if isinstance(value, np.ndarray) or value != defaults[name]
+        ]
+
+    def __repr__(self) -> str:
+        chain, opened = self._chain(), []
+        for sampler in chain:
+            arguments = sampler._shown_arguments() + ["child="] * (sampler.child is not None)
+            opened.append(f"{type(sampler).__name__}({', '.join(arguments)}")
+        return "".join(opened) + ")" * len(chain)
+
+    def _summary(self) -> Summary:
+        rows = {
+            f"{step}. {type(sampler).__name__}": ", ".join(sampler._shown_arguments())
+            for step, sampler in enumerate(reversed(self._chain()), 1)
+        }
+        return Summary("Sampler", rows)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Seeded(Sampler):
+    """A sampler that takes a seed."""
+
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._keep(seed=checks.whole("seed", self.seed, bits=64))
+
+    def _key(self, purpose: str, pool: Pool, *, each_epoch: bool = True) -> Key:
+        # The depth keeps apart two samplers of one chain that share a seed. It counts from the
+        # rows, so a sampler's order is the same alone as under a parent.
+        return (purpose, self.seed, pool.depth, pool.epoch if each_epoch else 0)
+
+
+class Epochs:
+    """A sampler over a known number of rows. It iterates over the ids of one epoch."""
+
+    def __init__(self, sampler: Sampler, n_rows: int, epoch: int) -> None:
+        self._sampler, self._n_rows = sampler, n_rows
+        self.set_epoch(epoch)
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the epoch of later iterations, as with PyTorch's `DistributedSampler`."""
+        self._count = self._sampler.count(self._n_rows, epoch)
+        self._epoch = epoch
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[int]:
+        blocks = self._sampler.batches(self._n_rows, _BLOCK, self._epoch)
+        return (row for block in blocks for row in block.tolist())
+
+    def __repr__(self) -> str:
+        return f"{self._sampler!r}.over({self._n_rows}, epoch={self._epoch})"
+
+
+def link(chain: list[tuple[type[Sampler], dict[str, Any]]]) -> Sampler:
+    """Make a chain from each sampler's class and arguments, the outermost first."""
+    kind, arguments = chain[-1]
+    sampler = kind(**arguments)
+    for kind, arguments in reversed(chain[:-1]):
+        sampler = kind(**arguments, child=sampler)
+    return sampler
+
+
+def _hashable(value: Any) -> Any:
+    return (value.dtype.kind, *value.tolist()) if isinstance(value, np.ndarray) else value
+
+
+def _shown(value: Any) -> str:
+    if not isinstance(value, np.ndarray):
+        return getattr(value, "__qualname__", None) or repr(value)
+    if len(value) <= _SHOWN_ITEMS:
+        return repr(value.tolist())
+    return f"{repr(value[:3].tolist())[:-1]}, ... {len(value)} in all]"

@@ -1,15 +1,18 @@
-"""Samplers that need nothing but the number of rows."""
+"""Samplers that need nothing but the number of rows, and so take constant memory."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
+
+import numpy as np
 
 from daskproc.errors import ArgumentError
-from daskproc.samplers.base import Ids, Sampler, check_whole
-from daskproc.samplers.permutation import permute
+from daskproc.samplers import checks, keyed
+from daskproc.samplers.base import Pool, Sampler, Seeded
+from daskproc.samplers.keyed import Ids
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Sequential(Sampler):
     """The rows in order, from `start_index`."""
 
@@ -17,29 +20,119 @@ class Sequential(Sampler):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_whole("start_index", self.start_index)
+        self._keep(start_index=checks.whole("start_index", self.start_index))
 
-    def _count(self, size: int) -> int:
-        if self.start_index >= size:
-            raise ArgumentError(f"start_index {self.start_index} is outside the {size} rows")
-        return size - self.start_index
+    def _count(self, pool: Pool) -> int:
+        if self.start_index >= max(pool.size, 1):
+            raise ArgumentError(f"start_index {self.start_index} is outside the {pool.size} rows")
+        return pool.size - self.start_index
 
-    def _pick(self, positions: Ids, size: int, epoch: int) -> Ids:
+    def _pick(self, positions: Ids, pool: Pool) -> Ids:
         return positions + self.start_index
 
 
-@dataclass(frozen=True, kw_only=True)
-class Random(Sampler):
-    """The rows shuffled, afresh in each epoch."""
+@dataclass(frozen=True, kw_only=True, eq=False, repr=False)
+class Random(Seeded):
+    """The rows shuffled, or with `replacement` as many independent draws, afresh in each epoch."""
 
-    seed: int = 0
+    replacement: bool = False
+    reshuffle_each_epoch: bool = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_whole("seed", self.seed)
+        self._keep(
+            replacement=checks.flag("replacement", self.replacement),
+            reshuffle_each_epoch=checks.flag("reshuffle_each_epoch", self.reshuffle_each_epoch),
+        )
 
-    def _count(self, size: int) -> int:
-        return size
+    def _count(self, pool: Pool) -> int:
+        return pool.size
 
-    def _pick(self, positions: Ids, size: int, epoch: int) -> Ids:
-        return permute(positions, size, (self.seed, epoch))
+    def _pick(self, positions: Ids, pool: Pool) -> Ids:
+        pick = keyed.draw if self.replacement else keyed.permute
+        key = self._key("random", pool, each_epoch=self.reshuffle_each_epoch)
+        return pick(positions, pool.size, key)
+
+    def _may_repeat(self) -> bool:
+        return self.replacement
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Distributed(Seeded):
+    """One of `num_shards` shares of the rows, dealt in turn from one shuffle that all have.
+
+    By default short shards are padded from the start, so that all have one length. With an
+    `offset` nothing is padded, and dealing starts at that shard.
+    """
+
+    num_shards: int
+    shard_id: int
+    _: KW_ONLY
+    shuffle: bool = True
+    offset: int | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        shards = checks.whole("num_shards", self.num_shards, least=1)
+        shard_id = checks.whole("shard_id", self.shard_id)
+        # MindSpore spells "no offset" as -1.
+        offset = -1 if self.offset is None else checks.whole("offset", self.offset, least=-1)
+        if shard_id >= shards:
+            raise ArgumentError(f"shard_id must be below num_shards ({shards}), not {shard_id}")
+        if offset > shards:
+            raise ArgumentError(f"offset must be at most num_shards ({shards}), not {offset}")
+        self._keep(
+            num_shards=shards,
+            shard_id=shard_id,
+            shuffle=checks.flag("shuffle", self.shuffle),
+            offset=None if offset < 0 else offset,
+        )
+
+    @property
+    def _first(self) -> int:
+        return (self.shard_id - (self.offset or 0)) % self.num_shards
+
+    def _count(self, pool: Pool) -> int:
+        return len(range(0 if self.offset is None else self._first, pool.size, self.num_shards))
+
+    def _pick(self, positions: Ids, pool: Pool) -> Ids:
+        dealt = (positions * self.num_shards).astype(np.uint64) + self._first
+        places = (dealt % pool.size).astype(np.int64)
+        if not self.shuffle:
+            return places
+        return keyed.permute(places, pool.size, self._key("distributed", pool))
+
+    def _may_repeat(self) -> bool:
+        return self.offset is None  # padding repeats rows of other shards
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class SkipFirstEpoch(Sampler):
+    """Resume a run: leave out the first `start_index` ids of `epoch`, and none of other epochs."""
+
+    start_index: int
+    _: KW_ONLY
+    epoch: int = 0
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._keep(
+            start_index=checks.whole("start_index", self.start_index),
+            epoch=checks.whole("epoch", self.epoch),
+        )
+
+    def _skipped(self, pool: Pool) -> int:
+        return self.start_index if pool.epoch == self.epoch else 0
+
+    def _count(self, pool: Pool) -> int:
+        # The bound counts the skipped ids, so that a resumed epoch ends where it would have.
+        count = min(pool.size, self.num_samples or pool.size)
+        if self._skipped(pool) > count:
+            raise ArgumentError(
+                f"start_index {self.start_index} is past the {count} ids of epoch {self.epoch}; "
+                "divmod(ids_done, count) gives the epoch and the start_index"
+            )
+        return count - self._skipped(pool)
+
+    def _pick(self, positions: Ids, pool: Pool) -> Ids:
+        return positions + self._skipped(pool)
