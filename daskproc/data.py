@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 
 from daskproc.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
 from daskproc.frames import Frames
-from daskproc.patterns import Pattern, axis_numbers, frame_axes, named_patterns
+from daskproc.patterns import AxisName, Pattern, axis_numbers, by_axis, frame_axes, named_patterns
 from daskproc.plan import plan_chunks
+from daskproc.previews import Preview, preview_index
 from daskproc.settings import resources
 from daskproc.sources import ArraySource, Pick, Source, as_index, as_source, ascending, simplest
 
@@ -109,6 +110,18 @@ class Data:
             if set(p.core) <= set(dims)
         }
         return Data(self._source.select(tuple(picks.values())), dims, coords, patterns, self.name)
+
+    def preview(self, preview: Preview | Mapping[AxisName, str | int]) -> Data:
+        """Select lazily, by Savu's rules: `"start:stop:step:chunk, ..."`, an entry for each axis.
+
+        Fields are arithmetic over `start`, `mid` and `end`. Unlike in Python, -1 is `end`, so
+        `0:-1` is a whole axis; a single index keeps its axis; and nothing may pass the ends.
+        A list of entries works too, as does a dict of them for some of the axes.
+        """
+        if isinstance(preview, Mapping):
+            given = by_axis(preview, self.dims, "preview")
+            preview = [given.get(axis, ":") for axis in range(self.ndim)]
+        return self[preview_index(preview, self.dims, self.shape)]
 
     def frames(self, pattern: str | Pattern) -> Frames:
         """See the data as frames of a pattern, given by name (in any case) or as a `Pattern`."""

@@ -20,6 +20,13 @@ def axis_numbers(axes: Any, ndim: int, dims: Sequence[Hashable] | None = None) -
     return numbers
 
 
+def by_axis(given: Any, dims: Sequence[str], argument: str) -> dict[int, Any]:
+    """Turn a dict whose keys are axis names or numbers into one whose keys are numbers from 0."""
+    if not isinstance(given, Mapping):
+        raise ArgumentTypeError(f"{argument} is a dict with axes as its keys, not {given!r}")
+    return dict(zip(axis_numbers(tuple(given), len(dims), dims), given.values(), strict=True))
+
+
 def _as_tuple(axes: Any) -> tuple[Any, ...]:
     is_one = (
         isinstance(axes, str) or not isinstance(axes, Iterable) or getattr(axes, "ndim", 1) == 0

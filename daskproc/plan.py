@@ -29,6 +29,8 @@ class Layout:
     itemsize: int
     grain: tuple[int, ...]  # the smallest box that can be read without waste
     working_bytes: int  # memory for each element while a chunk is made, the chunk included
+    fixed_bytes: int = 0  # memory for each running task, whatever the size of its chunk
+    phase: tuple[int, ...] = ()  # how far into its first grain each axis starts
 
 
 @dataclass(frozen=True)
