@@ -1,11 +1,20 @@
-"""Showing an object in a notebook. Nothing here computes or reads data."""
+"""Showing an object in a notebook or as text. Nothing here computes or reads data.
+
+Styles are inline, and colours are the page's own or translucent, so that any theme stays legible.
+"""
 
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
+
+_LONGEST_TEXT = 2000
+_TABLE = "border-collapse:collapse;table-layout:auto;margin:0;color:inherit"
+_ROW = "background:transparent"
+_CELL = "padding:2px 8px;vertical-align:top;font-variant-numeric:tabular-nums"
+_LABEL = "font-weight:normal;opacity:0.75;white-space:nowrap"
 
 
 @dataclass(frozen=True)
@@ -15,17 +24,86 @@ class Summary:
     title: str
     rows: Mapping[str, object]
 
+    def text(self) -> str:
+        cells = [(_printable(label), _printable(value)) for label, value in self.rows.items()]
+        width = max((len(label) for label, _ in cells), default=0)
+        hanging = "\n" + " " * (width + 4)
+        lines = [f"  {label:{width}}  " + value.replace("\n", hanging) for label, value in cells]
+        return "\n".join([_printable(self.title), *lines])
+
+    def html(self, *extras: str) -> str:
+        """A card, with `extras`, which are HTML already, beside the facts."""
+        rows = "".join(
+            f'<tr style="{_ROW}"><th style="{_CELL};{_LABEL};text-align:left">{_html(label)}</th>'
+            f'<td style="{_CELL};text-align:left;white-space:pre-wrap">{_html(value)}</td></tr>'
+            for label, value in self.rows.items()
+        )
+        # The classes keep MathJax from typesetting a name with dollar signs in it.
+        return (
+            '<div class="tex2jax_ignore mathjax_ignore" '
+            'style="border-left:3px solid #3b82c4;padding-left:4px;margin:4px 0">'
+            f'<div style="font-weight:bold;padding:2px 8px">{_html(self.title)}</div>'
+            '<div style="display:flex;flex-wrap:wrap;gap:8px 24px;align-items:flex-start">'
+            f'<table style="{_TABLE}">{rows}</table>{"".join(extras)}</div></div>'
+        )
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table of plain text whose first row and column are labels."""
+
+    cells: Sequence[Sequence[str]]
+    shades: Mapping[tuple[int, int], str] | None = None  # CSS colours, by (row, column)
+
+    def text(self) -> str:
+        cells = [[_printable(cell) for cell in row] for row in self.cells]
+        widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+        return "\n".join(
+            "  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
+            for row in cells
+        )
+
+    def html(self) -> str:
+        def cell(row: int, column: int, text: str) -> str:
+            style = f"{_CELL};text-align:{'right' if column else 'left'};white-space:nowrap"
+            if not row or not column:
+                return f'<th style="{style};{_LABEL}">{_html(text)}</th>'
+            if self.shades and (row, column) in self.shades:
+                style += f";background-color:{self.shades[row, column]}"
+            return f'<td style="{style}">{_html(text)}</td>'
+
+        rows = "".join(
+            f'<tr style="{_ROW}">{"".join(cell(i, j, text) for j, text in enumerate(row))}</tr>'
+            for i, row in enumerate(self.cells)
+        )
+        table = f'<table style="{_TABLE}">{rows}</table>'
+        return f'<div style="overflow:auto;max-width:100%;max-height:32em">{table}</div>'
+
 
 class Displayed(ABC):
-    """Gives a class a rich display, from its `_summary`."""
+    """Gives a class a rich display and a plain one, from its `_summary`."""
 
     @abstractmethod
     def _summary(self) -> Summary: ...
 
+    def _grids(self) -> Sequence[Grid]:
+        """Tables to show with the summary."""
+        return ()
+
     def _repr_html_(self) -> str:
-        summary = self._summary()
-        rows = "".join(
-            f"<tr><th>{escape(label)}</th><td>{escape(str(value))}</td></tr>"
-            for label, value in summary.rows.items()
-        )
-        return f"<table><caption>{escape(summary.title)}</caption>{rows}</table>"
+        return self._summary().html(*(grid.html() for grid in self._grids()))
+
+    def __repr__(self) -> str:
+        return "\n".join([self._summary().text(), *(grid.text() for grid in self._grids())])
+
+
+def _printable(value: object) -> str:
+    """Text from a file, cut to a length worth reading, and unable to steer a terminal."""
+    text = str(value)
+    if len(text) > _LONGEST_TEXT:
+        text = f"{text[:_LONGEST_TEXT]}... ({len(text):,} characters)"
+    return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
+
+
+def _html(value: object) -> str:
+    return escape(_printable(value))

@@ -3,13 +3,78 @@
 from __future__ import annotations
 
 import sys
+from importlib.util import find_spec
 from typing import Any
 
 import dask
-from tqdm.dask import TqdmCallback
+from dask.callbacks import Callback
+
+from daskproc.settings import active_client
+
+_QUIET_SECONDS = 0.5  # a job that ends sooner shows nothing
 
 
 def compute(collection: Any, label: str) -> Any:
-    """Compute `collection`. A terminal gets a progress bar; a pipe gets nothing."""
-    with TqdmCallback(desc=label, unit="task", leave=False, disable=not sys.stderr.isatty()):
+    """Compute `collection`, or a tuple of them. A terminal or a notebook gets a progress bar."""
+    bar = _new_bar(label)
+    if bar is None:
         return dask.compute(collection)[0]
+    with bar:
+        client = active_client()
+        return _on_cluster(collection, client, bar) if client else _locally(collection, bar)
+
+
+def _new_bar(label: str) -> Any:
+    in_notebook = _in_notebook()
+    if not (in_notebook or (sys.stderr and sys.stderr.isatty())):
+        return None
+    from tqdm import tqdm
+
+    options = {"desc": label, "unit": "task", "leave": False, "delay": _QUIET_SECONDS, "total": 1}
+    if in_notebook and find_spec("ipywidgets"):
+        from tqdm.notebook import tqdm_notebook
+
+        return tqdm_notebook(**options)
+    return tqdm(**options)
+
+
+def _in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+def _advance(bar: Any, done: int, total: int) -> None:
+    if total != bar.total:
+        bar.total = total
+        if hasattr(bar, "container"):  # the notebook's widget keeps a maximum of its own
+            bar.container.children[1].max = total
+    bar.update(done - bar.n)
+
+
+def _locally(collection: Any, bar: Any) -> Any:
+    def after_task(_key: Any, _result: Any, _graph: Any, state: Any, _worker: Any) -> None:
+        done = len(state["finished"])
+        _advance(bar, done, done + sum(len(state[k]) for k in ("ready", "waiting", "running")))
+
+    with Callback(posttask=after_task):
+        return dask.compute(collection)[0]
+
+
+def _on_cluster(collection: Any, client: Any, bar: Any) -> Any:
+    from distributed import futures_of
+    from distributed.diagnostics.progressbar import ProgressBar
+
+    class Feed(ProgressBar):
+        def _draw_bar(self, remaining: int, all: int, **_: Any) -> None:
+            _advance(bar, all - remaining, all)
+
+    (started,) = dask.persist(collection)
+    futures = futures_of(started)
+    try:
+        if futures:
+            client.sync(Feed(futures, client.scheduler.address, interval="200ms").listen)
+        return dask.compute(started)[0]
+    finally:
+        # A traceback would keep the futures, and with them the job, alive after Ctrl-C.
+        for future in futures:
+            future.release()

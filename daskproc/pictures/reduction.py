@@ -1,0 +1,90 @@
+"""Bringing a frame down to the size of a screen, without hiding what is wrong with it."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from daskproc.errors import ArgumentTypeError
+from daskproc.percentiles.api import percentile
+
+# The values that no colour scale can show: each one's test, and a colour that the scales lack.
+MARKS = {
+    "NaN": (np.isnan, "#e535ab"),
+    "+inf": (np.isposinf, "#ff5a1f"),
+    "-inf": (np.isneginf, "#00c2ff"),
+}
+
+
+def drawable(frame: Any) -> NDArray[Any]:
+    """`frame` as plain real numbers: amplitudes if it is complex, and NaN where it is masked."""
+    values = np.ma.getdata(frame, subok=False)
+    if values.dtype.kind not in "biufc":
+        raise ArgumentTypeError(
+            f"cannot draw elements of type {values.dtype}; they must be numbers"
+        )
+    if values.dtype.kind == "c":
+        values = np.abs(values)
+    elif values.dtype.kind == "b":
+        values = values.view(np.uint8)
+    return np.where(frame.mask, np.nan, values) if np.ma.is_masked(frame) else values
+
+
+def finite_values(values: NDArray[Any]) -> NDArray[Any]:
+    if values.dtype.kind != "f":
+        return values.ravel()
+    finite = np.isfinite(values)
+    return values.ravel() if finite.all() else values[finite]
+
+
+def contrast_limits(finite: NDArray[Any], percentiles: tuple[float, float]) -> tuple[float, float]:
+    """The values for the two ends of the colour scale. They always differ."""
+    if not finite.size:
+        return 0.0, 1.0
+    low, high = map(float, percentile(finite, percentiles, method="nearest"))
+    if low == high:  # sparse counts: nearly everything is background
+        low, high = float(finite.min()), float(finite.max())
+    if low == high:
+        margin = max(0.5, abs(low) * 1e-6)
+        return low - margin, high + margin
+    return low, high
+
+
+def binning(shape: tuple[int, ...], most: int) -> tuple[int, ...]:
+    """How many elements along each axis share a pixel, so that no side exceeds `most`."""
+    return tuple(max(1, math.ceil(size / most)) for size in shape)
+
+
+def binned(image: NDArray[Any], steps: tuple[int, ...]) -> NDArray[np.float64]:
+    """The mean of each box of `steps`. One NaN or infinity takes over its box, and so is seen."""
+    for step in steps:
+        boxes = math.ceil(len(image) / step)
+        total = np.zeros((boxes, image.shape[1]))
+        with np.errstate(invalid="ignore"):
+            for offset in range(min(step, len(image))):
+                rows = image[offset::step]
+                # Scaled before the sum, which could otherwise overflow into a false infinity.
+                total[: len(rows)] += np.multiply(rows, 1 / step, dtype=np.float64)
+        total[-1] *= step / (len(image) - (boxes - 1) * step)
+        image = total.T
+    return image
+
+
+def envelope(line: NDArray[Any], step: int) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+    """The least and greatest finite value in each run of `step`; NaN for a run that has none."""
+    finite = np.where(np.isfinite(line), line.astype(np.float64), np.nan)
+    starts = np.arange(0, len(line), step)
+    return np.fmin.reduceat(finite, starts), np.fmax.reduceat(finite, starts)
+
+
+def marked_runs(line: NDArray[Any], step: int) -> dict[str, NDArray[np.intp]]:
+    """For each mark, the runs of `step` that hold such a value."""
+    return {name: np.unique(np.flatnonzero(has(line)) // step) for name, (has, _) in MARKS.items()}
+
+
+def aspect_ratio(shape: tuple[int, ...]) -> float:
+    """Height over width: square pixels, unless that would leave only a sliver."""
+    return min(max(shape[0] / shape[1], 0.25), 2.0)
