@@ -3,21 +3,20 @@
 from __future__ import annotations
 
 import sys
+from collections import Counter
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 from typing import Any
 
+import dask.base
 import dask.config
 import dask.system
 import dask.utils
-import psutil
 
-from daskproc.errors import ArgumentError
+from daskproc.errors import ArgumentError, BudgetError
+from daskproc.settings import machine
 
 # Below the 60% at which a Dask worker starts to spill, with room for the idle process.
 _DEFAULT_SHARE = 0.4
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 @dataclass(frozen=True)
@@ -43,13 +42,10 @@ def resources() -> Resources:
     client = active_client()
     workers = list(client.scheduler_info(n_workers=-1)["workers"].values()) if client else []
     if workers:
-        limit = min(worker["memory_limit"] or _machine_memory() for worker in workers)
-        threads = max(worker["nthreads"] for worker in workers)
-        return Resources(_budget(limit), threads, len(workers))
-    scheduler = dask.config.get("scheduler", None)
-    if scheduler in ("processes", "multiprocessing"):
-        return Resources(_budget(_machine_memory() // local_workers()), 1, local_workers())
-    return Resources(_budget(_machine_memory()), local_workers())
+        return _cluster_resources(workers)
+    if str(dask.config.get("scheduler", None)).lower() in ("processes", "multiprocessing"):
+        return Resources(_budget(machine.memory() // local_workers()), 1, local_workers())
+    return Resources(_budget(machine.memory()), local_workers())
 
 
 def local_workers() -> int:
@@ -61,26 +57,39 @@ def local_workers() -> int:
 
 def active_client() -> Any:
     """The `distributed` client that Dask would compute on, or None."""
-    if dask.config.get("scheduler", None) not in ("dask.distributed", "distributed"):
-        return None
     distributed = sys.modules.get("distributed")
-    return distributed.get_client() if distributed else None
+    if distributed is None:
+        return None
+    client = getattr(dask.base.get_scheduler(), "__self__", None)
+    return client if isinstance(client, distributed.Client) else None
 
 
-def _budget(limit: int) -> int:
+def memory_setting() -> int | None:
+    """`daskproc.memory` in bytes, if it is set."""
     setting = dask.config.get("daskproc.memory", None)
     if setting is None:
-        return int(limit * _DEFAULT_SHARE)
+        return None
     try:
         size = dask.utils.parse_bytes(setting)
-    except (ValueError, AttributeError):
+    except (ValueError, AttributeError, OverflowError):
         size = 0
     if size <= 0:
         raise ArgumentError(f"daskproc.memory is {setting!r}; give a size such as '2GiB'")
     return size
 
 
-@cache
-def _machine_memory() -> int:
-    limits = [Path(name).read_text().strip() for name in _CGROUP_LIMITS if Path(name).exists()]
-    return min([int(psutil.virtual_memory().total), *(int(n) for n in limits if n.isdigit())])
+def _cluster_resources(workers: list[dict[str, Any]]) -> Resources:
+    """Any task may land on any worker, so plans follow the tightest."""
+    on_host = Counter(worker["host"] for worker in workers)
+    limit = min(w["memory_limit"] or machine.memory() // on_host[w["host"]] for w in workers)
+    budget = _budget(limit)
+    if any(0 < (worker["memory_limit"] or 0) < budget for worker in workers):
+        raise BudgetError(
+            f"daskproc.memory is {dask.utils.format_bytes(budget)}, but a worker is limited to "
+            f"{dask.utils.format_bytes(limit)}; lower it, or leave it unset"
+        )
+    return Resources(budget, max(worker["nthreads"] for worker in workers), len(workers))
+
+
+def _budget(limit: int) -> int:
+    return memory_setting() or int(limit * _DEFAULT_SHARE)

@@ -1,0 +1,156 @@
+"""A client's time on any cluster: checks at the start, settings, plain errors, and the end."""
+
+from __future__ import annotations
+
+import logging
+import os
+import signal
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import dask.config
+import distributed
+from distributed.scheduler import KilledWorker, NoWorkerError
+
+import daskproc
+from daskproc import settings
+from daskproc.errors import DaskprocError
+
+
+class ClusterError(DaskprocError, OSError):
+    """A cluster did not start, or failed during a job."""
+
+
+class _Settings(distributed.WorkerPlugin):
+    """Gives each worker the client's settings, also one that joins or restarts later."""
+
+    def __init__(self, values: dict[str, Any]) -> None:
+        self.values = values
+
+    def setup(self, worker: distributed.Worker) -> None:
+        self.undo = dask.config.set(self.values)
+
+    def teardown(self, worker: distributed.Worker) -> None:
+        self.undo.__exit__(None, None, None)
+
+
+@contextmanager
+def connected(address: str, timeout: float, own_workers: int = 0) -> Iterator[distributed.Client]:
+    """A client that Dask computes on. A cluster of our `own_workers` ends with the block."""
+    try:
+        client = distributed.Client(address)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise ClusterError(
+            f"no scheduler answers at {address}: {root_cause(error)}; check the address, "
+            "and that both ends use the same TLS settings"
+        ) from error
+    with client, _ending(client) if own_workers else _visiting(client):
+        _wait_for_workers(client, address, own_workers or 1, timeout)
+        _check_versions(client)
+        values = {"daskproc": dask.config.get("daskproc", {})}
+        client.register_plugin(_Settings(values), name=_plugin_name(client))
+        settings.resources()  # refuses a budget above the workers' limit
+        with _plain_errors(client):
+            yield client
+
+
+def prepare_server(timeout: float) -> None:
+    """Set up a process of ours that is about to run the scheduler or start workers."""
+    dask.config.set({"distributed.scheduler.no-workers-timeout": timeout})
+    if dask.config.get("logging", None):
+        return
+    # Errors reach the user through the client. Only that a worker was restarted would not.
+    os.environ["DASK_LOGGING__DISTRIBUTED"] = "critical"  # for the workers' own processes
+    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    nanny = logging.getLogger("distributed.nanny")
+    nanny.setLevel(logging.WARNING)
+    nanny.addFilter(lambda record: record.levelno == logging.WARNING)
+
+
+def root_cause(error: BaseException) -> str:
+    """Dask wraps what went wrong in errors that say less."""
+    while error.__cause__ is not None:
+        error = error.__cause__
+    return str(error) or type(error).__name__
+
+
+def _plugin_name(client: distributed.Client) -> str:
+    return f"daskproc-settings-{client.id}"
+
+
+def _wait_for_workers(client: distributed.Client, address: str, count: int, timeout: float) -> None:
+    try:
+        client.wait_for_workers(count, timeout=timeout)
+    except TimeoutError:
+        raise ClusterError(
+            f"only {len(client.nthreads())} of {count} workers joined {address} "
+            f"in {timeout:g} s; check that they run and can reach that address"
+        ) from None
+
+
+def _check_versions(client: distributed.Client) -> None:
+    def version() -> str:  # nested, so that it travels to where daskproc may be missing
+        try:
+            return f"daskproc {__import__('daskproc').__version__}"
+        except ImportError:
+            return "no daskproc"
+
+    found = {"the scheduler": client.run_on_scheduler(version)}
+    found |= {f"worker {address}": theirs for address, theirs in client.run(version).items()}
+    for who, theirs in found.items():
+        if theirs != version():
+            raise ClusterError(f"{who} has {theirs}; install daskproc {daskproc.__version__} there")
+
+
+@contextmanager
+def _plain_errors(client: distributed.Client) -> Iterator[None]:
+    try:
+        yield
+    except KilledWorker as error:
+        raise ClusterError(
+            f"workers died {error.allowed_failures + 1} times in task {error.task}, most likely "
+            "for lack of memory; lower daskproc.memory (--memory), or give them more"
+        ) from error
+    except NoWorkerError as error:
+        raise ClusterError("all workers are gone, and none came back") from error
+    except (CancelledError, distributed.comm.CommClosedError) as error:
+        if _is_connected(client):
+            raise
+        raise ClusterError("the connection to the scheduler was lost") from error
+
+
+def _is_connected(client: distributed.Client) -> bool:
+    comm = client.scheduler_comm
+    return client.status == "running" and comm is not None and not comm.closed()
+
+
+@contextmanager
+def _visiting(client: distributed.Client) -> Iterator[None]:
+    try:
+        yield
+    finally:
+        if _is_connected(client):
+            with suppress(ValueError):  # it was never registered
+                client.unregister_worker_plugin(_plugin_name(client))
+
+
+@contextmanager
+def _ending(client: distributed.Client) -> Iterator[None]:
+    try:
+        yield
+    except BaseException:
+        if _is_connected(client):
+            client.run(_kill_worker, nanny=True, on_error="ignore")
+        raise
+    finally:
+        if _is_connected(client):
+            client.shutdown()
+
+
+def _kill_worker(dask_worker: distributed.Nanny) -> None:
+    """A worker that is asked to close would first finish its tasks, which nobody wants now."""
+    dask_worker.close_gracefully()
+    if dask_worker.pid:
+        os.kill(dask_worker.pid, signal.SIGKILL)
