@@ -24,31 +24,53 @@ class Input:
     normalize: bool = False
     flats: str | None = None
     darks: str | None = None
+    angles: str | None = None
+    preview: str | None = None
 
     def open(self, backend: str = "auto") -> tuple[Data, str]:
         """The data, and a remark on what was chosen, to `say` once all arguments are accepted."""
+        data, remark = self._normalized(backend) if self.normalize else self._raw()
+        if self.preview is None:
+            return data, f"{remark}."
+        part = data.preview(self.preview)
+        return part, f"{remark}; the preview is {part.shape}."
+
+    def _normalized(self, backend: str) -> tuple[Data, str]:
+        from daskproc import tomo
+
+        if self.frames != "projections":
+            raise click.UsageError("--normalize corrects the projections; leave out --frames")
+        scan = tomo.open_scan(
+            self.file, self.flats, self.darks, dataset=self.dataset, angles=self.angles
+        )
+        data = tomo.normalize(scan, backend=backend)
+        return data, (
+            f"Using the {data.shape[0]} projections of {data.name}, corrected with "
+            f"{scan.flats.shape[0]} flats and {scan.darks.shape[0]} darks"
+        )
+
+    def _raw(self) -> tuple[Data, str]:
         from daskproc import readers, tomo
         from daskproc.readers.nexus import IMAGE_KEY
         from daskproc.tomo.scan import frames_of_kind
 
-        if self.normalize:
-            if self.frames != "projections":
-                raise click.UsageError("--normalize corrects the projections; leave out --frames")
-            scan = tomo.open_scan(self.file, self.flats, self.darks, dataset=self.dataset)
-            data = tomo.normalize(scan, backend=backend)
-            return data, (
-                f"Using the {data.shape[0]} projections of {data.name}, corrected with "
-                f"{scan.flats.shape[0]} flats and {scan.darks.shape[0]} darks."
-            )
         if self.flats or self.darks:
             raise click.UsageError("--flats and --darks have no effect without --normalize")
-        data = readers.open(self.file, self.dataset)
-        if self.frames == "all" or (self.frames == "projections" and IMAGE_KEY not in data.coords):
-            return data, f"Using {data.name} {data.shape}."
-        part = frames_of_kind(data, self.frames)
+        if self.angles and self.frames != "projections":
+            raise click.UsageError("--angles labels the projections; leave out --frames")
+        if self.angles or self.frames in ("flats", "darks"):
+            scan = tomo.open_scan(self.file, dataset=self.dataset, angles=self.angles)
+            part: Data = getattr(scan, self.frames)
+            whole = part.name
+        else:
+            data = readers.open(self.file, self.dataset)
+            whole = f"{data.name} {data.shape}"
+            if self.frames == "all" or IMAGE_KEY not in data.coords:
+                return data, f"Using {whole}"
+            part = frames_of_kind(data, self.frames)
         if not part.shape[0]:
             raise click.UsageError(f"{self.file} has no {self.frames}; try --frames all")
-        return part, f"Using the {part.shape[0]} {self.frames} of {data.name} {data.shape}."
+        return part, f"Using the {part.shape[0]} {self.frames} of {whole}"
 
 
 def input_options(command: Command) -> Command:
@@ -60,11 +82,17 @@ def input_options(command: Command) -> Command:
         "--frames",
         type=click.Choice(["projections", "flats", "darks", "all"], case_sensitive=False),
         default="projections",
-        help="Which frames to use, if there is an image key.  [default: projections]",
+        help="Which frames of a scan to use.  [default: projections]",
     )
     @click.option("--normalize", is_flag=True, help="Correct with the median flat and dark.")
     @click.option("--flats", metavar="FILE", help="Flats for --normalize, if not in the scan.")
     @click.option("--darks", metavar="FILE", help="Darks for --normalize, if not in the scan.")
+    @click.option("--angles", metavar="FILE", help="A text file with each projection's angle.")
+    @click.option(
+        "--preview",
+        metavar="TEXT",
+        help="A part of the chosen frames, in Savu's syntax: 'mid-5:mid+5, :, 0:end:2'.",
+    )
     @functools.wraps(command)
     def with_input(**flags: Any) -> None:
         source = Input(**{name: flags.pop(name) for name in Input.__dataclass_fields__})

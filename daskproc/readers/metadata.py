@@ -8,16 +8,16 @@ from __future__ import annotations
 
 import json
 import math
-import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
-from daskproc.data import Coordinate, Data
-from daskproc.errors import DaskprocWarning, ReadError
+from daskproc.data import Coordinate, Data, default_dims
+from daskproc.errors import ArgumentError, ReadError
 from daskproc.patterns import Pattern
+from daskproc.readers.contents import warn
 from daskproc.sources import Source
 
 KEY = "daskproc"
@@ -35,6 +35,34 @@ class Description:
 
     def of(self, source: Source, name: str | None) -> Data:
         return Data(source, self.dims, self.coords, self.patterns, name)
+
+    def renamed(self, dims: tuple[str, ...]) -> Description:
+        """With other axis names. Coordinates and patterns follow their axes."""
+        if len(dims) != len(self.shape):
+            raise ArgumentError(
+                f"shape {self.shape} needs {len(self.shape)} axis names, not {dims}"
+            )
+        new: dict[int | str, str] = dict(zip(self.dims, dims, strict=True))
+        coords = {
+            new.get(name, name): replace(c, dim=new[c.dim]) for name, c in self.coords.items()
+        }
+        patterns = {
+            name: Pattern(
+                [new.get(axis, axis) for axis in p.core],
+                p.slices and [new.get(axis, axis) for axis in p.slices],
+            )
+            for name, p in self.patterns.items()
+        }
+        return Description(self.shape, dims, coords, patterns)
+
+
+def axis_names(given: Sequence[str | None]) -> tuple[str, ...]:
+    """The names that a file gives, with a default for each that is missing or repeated."""
+    defaults = default_dims(len(given))
+    return tuple(
+        name if name and given.count(name) == 1 and name not in defaults else default
+        for name, default in zip(given, defaults, strict=True)
+    )
 
 
 def describe(data: Data, order: Sequence[int] | None = None) -> dict[str, Any]:
@@ -78,17 +106,11 @@ def restore_for(shape: tuple[int, ...], stored: Any, path: str) -> Description |
     description = restore(stored, path)
     if description.shape == shape:
         return description
-    warn_of_misfit(description, shape, path)
-    return None
-
-
-def warn_of_misfit(description: Description, shape: tuple[int, ...], path: str) -> None:
-    warnings.warn(
+    warn(
         f"{path} was saved with shape {description.shape} but now has {shape}; "
-        "its saved axes and coordinates are left out",
-        DaskprocWarning,
-        stacklevel=2,
+        "its saved axes and coordinates are left out"
     )
+    return None
 
 
 def _encode(coord: Coordinate) -> dict[str, Any]:

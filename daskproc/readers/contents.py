@@ -1,0 +1,57 @@
+"""What a file holds, and choosing among it."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from daskproc.errors import DaskprocWarning, ReadError
+
+NUMERIC = "biufc"  # NumPy's kinds of dtype
+_MOST_LISTED = 20
+
+
+class SeveralArraysError(ReadError):
+    """The file holds several arrays, and nothing says which is meant."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An array in a file, under the name that `dataset=` takes."""
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __str__(self) -> str:
+        return f"{self.name} {self.shape}"
+
+
+def listing(items: Iterable[object]) -> str:
+    words = [str(item) for item in items]
+    more = [f"and {len(words) - _MOST_LISTED} more"] if len(words) > _MOST_LISTED else []
+    return ", ".join(words[:_MOST_LISTED] + more) or "none"
+
+
+def several(path: str, candidates: Sequence[object]) -> SeveralArraysError:
+    return SeveralArraysError(
+        f"say which dataset of {path} to open, with dataset= or --dataset; "
+        f"the candidates are: {listing(candidates)}"
+    )
+
+
+def absent(path: str, dataset: str, candidates: Sequence[object]) -> ReadError:
+    return ReadError(f"{path} has no dataset {dataset}; the candidates are: {listing(candidates)}")
+
+
+def check_numeric(dtype: np.dtype[Any], where: str) -> None:
+    if dtype.kind not in NUMERIC:
+        raise ReadError(f"{where} holds values of type {dtype}; only numbers can be opened")
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, DaskprocWarning, stacklevel=2)

@@ -1,0 +1,209 @@
+"""An HDF5 dataset as a store: read by offset where that is safe, and by h5py otherwise."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from daskproc.errors import ReadError
+from daskproc.readers.files import Recent, Stamp, handle, reading
+from daskproc.readers.hdf5 import virtual
+from daskproc.readers.hdf5.direct import DirectReader, fill_value, slices
+from daskproc.readers.hdf5.tree import Node, open_file, open_tree
+from daskproc.readers.hdf5.virtual import Box
+
+_MAX_NESTING = 16
+
+
+@dataclass(frozen=True)
+class Hdf5Store:
+    """A dataset, by the file that really holds it.
+
+    The chunk index, or the list of a virtual dataset's sources, would be too much to send with
+    each task. Every process reads it once.
+    """
+
+    file: Stamp
+    dataset: str
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    grain: tuple[int, ...]
+    sources_digest: str | None = None  # of a virtual dataset
+    linked_from: tuple[str, ...] = field(default=(), compare=False)
+
+    @classmethod
+    def describe(cls, node: Node, within: tuple[Any, ...] = ()) -> Hdf5Store:
+        """The store of a dataset. `within` holds the virtual datasets that it is a source of."""
+        dataset, grain = node.h5, (1,) * len(node.shape)
+        if dataset.id.get_create_plist().get_nfilters():
+            grain = dataset.chunks
+        if dataset.file.mode != "r":  # the caller has it open, and closing our handle would flush
+            dataset.file.flush()
+        file = Stamp.of(node.files[-1])
+        store = cls(file, node.name, node.shape, node.dtype, grain, None, node.files[:-1])
+        if not dataset.is_virtual:
+            return store
+        mosaic = _Mosaic.of(node, within)
+        store = replace(store, grain=mosaic.grain(len(grain)), sources_digest=mosaic.digest())
+        _mosaics.put(store, mosaic)
+        return store
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """Every file that the dataset depends on."""
+        sources = self._mosaic().stores if self.sources_digest else []
+        paths = [*self.linked_from, self.file.path, *(p for s in sources for p in s.files)]
+        return tuple(dict.fromkeys(paths))
+
+    def read(self, box: tuple[slice, ...]) -> NDArray[Any]:
+        ranges = tuple(range(size)[part] for size, part in zip(self.shape, box, strict=True))
+        return self._read(ranges, np.empty(tuple(map(len, ranges)), self.dtype))
+
+    def _read(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
+        """The values in `box`: in `out`, unless h5py has made an array of its own."""
+        with self.file.unchanged(), reading(f"{self.dataset} in {self.file.path}"):
+            if self.sources_digest:
+                return self._read_virtual(box, out)
+            reader = _direct_readers.get(self, self._direct_reader)
+            if reader is None:
+                return self._read_by_h5py(box)
+            reader.read_into(handle(self.file), box, out)
+            return out
+
+    def _direct_reader(self) -> DirectReader | None:
+        with open_file(self.file.path) as file:
+            return DirectReader.of(file[os.fsencode(self.dataset)])
+
+    def _read_by_h5py(self, box: Box) -> NDArray[Any]:
+        with open_file(self.file.path) as file:
+            dataset = file[os.fsencode(self.dataset)]
+            try:
+                return np.asarray(dataset[slices(box)])
+            except OSError as error:
+                raise OSError(_missing_filter(dataset) or f"it is corrupt: {error}") from error
+
+    def _read_virtual(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
+        mosaic = self._mosaic()
+        if mosaic.mappings is None:
+            out = self._read_by_h5py(box)
+            self._check_sources()
+            return out
+        overlaps = [
+            (mosaic.stores[n], *overlap)
+            for n in mosaic.near(box)
+            if (overlap := mosaic.mappings[n].overlap(box))
+        ]
+        if not _covers([place for _, place, _ in overlaps], out):
+            out[...] = mosaic.fill
+        for store, place, part in overlaps:
+            target = out[place].reshape(tuple(map(len, part)), copy=False)
+            if (values := store._read(part, target)) is not target:
+                target[...] = values
+        return out
+
+    def _check_sources(self) -> None:
+        for store in self._mosaic().stores if self.sources_digest else []:
+            store.file.check()
+            store._check_sources()
+
+    def _mosaic(self) -> _Mosaic:
+        def look_again() -> _Mosaic:
+            with open_tree(self.file.path) as root:
+                node = root.dataset(self.dataset)
+                mosaic = _Mosaic.of(node, ()) if node else None
+            if mosaic is None or mosaic.digest() != self.sources_digest:
+                raise ReadError(
+                    f"a source of the virtual dataset {self.dataset} in {self.file.path} has "
+                    "changed since it was opened; open it again"
+                )
+            return mosaic
+
+        return _mosaics.get(self, look_again)
+
+
+def read_all(node: Node) -> NDArray[Any]:
+    """A small dataset, such as an axis, with the same care as a large one."""
+    return (
+        Hdf5Store.describe(node).read((slice(None),) * len(node.shape))
+        if all(node.shape)
+        else np.empty(node.shape, node.dtype)
+    )
+
+
+@dataclass(frozen=True)
+class _Mosaic:
+    """The sources of a virtual dataset, and where they go, if we can put them there ourselves."""
+
+    stores: list[Hdf5Store]
+    mappings: list[virtual.Mapping] | None
+    fill: NDArray[Any] | None
+
+    @classmethod
+    def of(cls, node: Node, within: tuple[Any, ...]) -> _Mosaic:
+        if node.identity in within or len(within) >= _MAX_NESTING:
+            raise ReadError(
+                f"the virtual dataset {node.name} in {node.files[-1]} is its own source, or is "
+                f"nested over {_MAX_NESTING} deep"
+            )
+        described: dict[Any, Hdf5Store] = {}
+        stores, mappings = [], []
+        for source, mapping in virtual.sources(node):
+            if source.identity not in described:
+                described[source.identity] = Hdf5Store.describe(source, (*within, node.identity))
+            stores.append(described[source.identity])
+            if mapping and source.dtype == node.dtype:
+                mappings.append(mapping)
+        fill = fill_value(node.h5)
+        is_plain = len(mappings) == len(stores) and fill is not None
+        return cls(stores, mappings if is_plain else None, fill)
+
+    def digest(self) -> str:
+        states = [(s.file.size, s.file.modified_ns, s.sources_digest) for s in self.stores]
+        return hashlib.sha256(repr(states).encode()).hexdigest()
+
+    def grain(self, rank: int) -> tuple[int, ...]:
+        """That of the first source, as the axes of the two line up."""
+        if not self.stores or not self.mappings:
+            return ((1,) * rank + (self.stores[0].grain if self.stores else ()))[-rank:][:rank]
+        first = self.mappings[0]
+        pairs = zip(self.stores[0].grain, first.origin, strict=True)
+        sides = (min(side, len(part)) for side, part in pairs if len(part) > 1)
+        return tuple(next(sides) * part.step if len(part) > 1 else 1 for part in first.target)
+
+    @cached_property
+    def _bounds(self) -> NDArray[np.int64]:
+        return np.array([[(p[0], p[-1]) for p in m.target] for m in self.mappings or []], np.int64)
+
+    def near(self, box: Box) -> list[int]:
+        """The numbers of the mappings whose bounds meet `box`."""
+        first, last = self._bounds.reshape(-1, len(box), 2).transpose(2, 0, 1)
+        meets = (first <= [part[-1] for part in box]) & (last >= [part[0] for part in box])
+        return np.flatnonzero(meets.all(axis=1)).tolist()
+
+
+def _covers(places: list[tuple[slice, ...]], out: NDArray[Any]) -> bool:
+    """Whether the places that span whole frames of `out` fill it between them."""
+    is_covered = np.zeros(len(out), bool)
+    for place in places:
+        is_covered[place[0]] |= out[place].shape[1:] == out.shape[1:]
+    return bool(is_covered.all())
+
+
+def _missing_filter(dataset: h5py.Dataset) -> str | None:
+    creation = dataset.id.get_create_plist()
+    for number, _, _, name in map(creation.get_filter, range(creation.get_nfilters())):
+        if not h5py.h5z.filter_avail(number):
+            label = f"{number} {name.decode(errors='replace')}".strip()
+            return f"HDF5 filter {label} is missing; install its plugin and set HDF5_PLUGIN_PATH"
+    return None
+
+
+_direct_readers: Recent[Hdf5Store, DirectReader | None] = Recent(64)
+_mosaics: Recent[Hdf5Store, _Mosaic] = Recent(64)

@@ -1,0 +1,86 @@
+"""NeXus, Data Exchange and plain HDF5 files: which array is meant, and what its axes are."""
+
+from __future__ import annotations
+
+import posixpath
+from dataclasses import replace
+
+from daskproc.data import Data
+from daskproc.errors import ReadError
+from daskproc.readers import metadata, uvh5
+from daskproc.readers.contents import Entry, absent, check_numeric, warn
+from daskproc.readers.hdf5.store import Hdf5Store
+from daskproc.readers.hdf5.tree import Broken, Node, open_tree
+from daskproc.readers.nexus import tomography
+from daskproc.readers.nexus.axes import describe_signal, names_axes
+from daskproc.readers.nexus.signals import EXCHANGE_STACKS, Survey, broken_link
+from daskproc.readers.nexus.tomography import IMAGE_KEY, TOMO_DIMS, angle_axis
+from daskproc.sources import StoredSource
+
+__all__ = ["IMAGE_KEY", "TOMO_DIMS", "angle_axis", "entries", "exchange_stack", "open_data"]
+
+
+def entries(path: str) -> list[Entry]:
+    with open_tree(path) as root:
+        return uvh5.entries(root) or Survey(root).entries()
+
+
+def open_data(path: str, dataset: str | None, as_scan: bool) -> Data:
+    with open_tree(path) as root:
+        if (data := uvh5.open_data(root, dataset)) is not None:
+            return data
+        survey = Survey(root)
+        signal = _signal(survey, dataset, 3 if as_scan else None)
+        source = StoredSource.whole(Hdf5Store.describe(signal))
+        saved = metadata.restore_for(signal.shape, signal.text(metadata.KEY), path)
+        return (saved or _describe(survey, signal, as_scan)).of(source, signal.path)
+
+
+def exchange_stack(path: str, beside: str | None, kind: str) -> str | None:
+    """The name of the flats or darks that Data Exchange keeps beside the projections, if any."""
+    folder, name = posixpath.split(beside or "/exchange/data")
+    stack = posixpath.join(folder, EXCHANGE_STACKS[kind])
+    with open_tree(path) as root:
+        return (
+            stack
+            if name == "data" and isinstance(root.find(folder), Node) and root.find(stack)
+            else None
+        )
+
+
+def _signal(survey: Survey, dataset: str | None, rank: int | None) -> Node:
+    if dataset is None:
+        return survey.signal(rank)
+    found = survey.root.find(dataset)
+    if found is None:
+        raise absent(survey.file, dataset, survey.entries())
+    if isinstance(found, Broken):
+        raise broken_link(survey.file, found)
+    if found.is_group:
+        return Survey(found).signal(rank)
+    check_numeric(found.dtype, f"{found.path} in {survey.file}")
+    return found
+
+
+def _describe(survey: Survey, signal: Node, as_scan: bool) -> metadata.Description:
+    home = survey.ancestors(signal)[0]
+    if home.text("NX_class") not in (None, "NXdata"):  # a detector, whose plot may be elsewhere
+        plots = [g for g in survey.holders(signal) if g.text("NX_class") == "NXdata"]
+        home = next((group for group in plots if names_axes(group, signal)), home)
+    plain = describe_signal(signal, home)
+    if len(signal.shape) != 3 or angle_axis(plain.dims) != 0:
+        return plain
+    try:
+        key = tomography.image_key(survey, signal)
+    except ReadError as error:
+        if as_scan:
+            raise
+        warn(f"{error}; flats and darks cannot be told from projections")
+        return plain
+    if key is None and not as_scan:
+        return plain
+    tomo = plain.renamed(TOMO_DIMS)
+    coords = {name: c for name, c in tomo.coords.items() if c.dim != TOMO_DIMS[0]}
+    angles = tomography.angles(survey, signal, plain.coords.get(plain.dims[0]), plain.dims[0])
+    found = {IMAGE_KEY: key, TOMO_DIMS[0]: angles}
+    return replace(tomo, coords={**{name: c for name, c in found.items() if c}, **coords})

@@ -1,0 +1,176 @@
+"""Finding the signal of a NeXus, Data Exchange or plain HDF5 file."""
+
+from __future__ import annotations
+
+import math
+import posixpath
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from daskproc.errors import ReadError
+from daskproc.readers.contents import Entry, listing, several, warn
+from daskproc.readers.hdf5.tree import Broken, Node, groups_below, texts
+
+# Data Exchange keeps these beside the projections.
+EXCHANGE_STACKS = {"flats": "data_white", "darks": "data_dark"}
+_NOT_SIGNALS = ("NXmonitor", "NXlog")
+
+
+class Survey:
+    """The groups below `root`, walked at most once, and only if something needs them."""
+
+    def __init__(self, root: Node) -> None:
+        self.root, self.file = root, root.files[0]
+
+    @cached_property
+    def groups(self) -> list[Node]:
+        return list(groups_below(self.root, lambda g: g.text("NX_class") not in _NOT_SIGNALS))
+
+    def holders(self, dataset: Node) -> list[Node]:
+        """Each group with a link to `dataset`, its own parent first."""
+        holders = [
+            g for g in self.groups if any(c.identity == dataset.identity for c in g.children)
+        ]
+        return [*self.ancestors(dataset)[:1], *holders]
+
+    def ancestors(self, node: Node) -> list[Node]:
+        """The groups on the way to `node`, nearest first."""
+        names = posixpath.relpath(node.path, self.root.path).split("/")
+        found = [self.root.find("/".join(names[:depth])) for depth in reversed(range(len(names)))]
+        return [group for group in found if isinstance(group, Node)]
+
+    def entries(self) -> list[Entry]:
+        """The signals, then every other image or stack."""
+        found = _distinct([*self._declared(), *self._undeclared()])
+        return [entry(node) for node in found if isinstance(node, Node)]
+
+    def signal(self, rank: int | None = None) -> Node:
+        """The one array that the file is about. One of `rank` axes is preferred."""
+        default = self._default()
+        if isinstance(default, Node) and rank in (None, len(default.shape)):
+            return default
+        declared = _distinct([*filter(None, [default]), *self._declared()])
+        candidates = declared or _distinct(self._undeclared())
+        broken = [found for found in candidates if isinstance(found, Broken)]
+        readable = _without_summaries([found for found in candidates if isinstance(found, Node)])
+        readable = [node for node in readable if len(node.shape) == rank] or readable
+        if not readable:
+            raise self._nothing_readable(broken)
+        # An array that nothing declares may be a mask or a setting, and no stand-in for the data.
+        if len(readable) > 1 or (broken and not declared):
+            raise several(self.file, [*map(entry, readable), *map(_with_cause, broken)])
+        if broken:
+            which = "default signal" if broken[0] is default else "signal"
+            warn(
+                f"the {which} {broken[0].path} of {self.file} is a broken link "
+                f"({broken[0].cause}); using {readable[0].path}"
+            )
+        return readable[0]
+
+    def _default(self) -> Node | Broken | None:
+        """Follow `default` attributes. A lone entry needs none to lead to it."""
+        group, seen = self.root, set()
+        if not group.text("default"):
+            entries = [child for child in group.children if child.text("NX_class") == "NXentry"]
+            group = entries[0] if len(entries) == 1 else group
+        while (name := group.text("default")) and group.identity not in seen:
+            seen.add(group.identity)
+            found = (self.root if name.startswith("/") else group).find(name)
+            if not isinstance(found, Node):
+                return found
+            if not found.is_group:
+                return found if found.is_array else None
+            group = found
+        is_named = seen or group is self.root
+        signals = _signals_of(group) if is_named else []
+        return signals[0] if len(signals) == 1 else None
+
+    def _declared(self) -> list[Node | Broken]:
+        # Savu's output also links to its input and to the steps between.
+        results = [group for group in self.groups if group.basename.startswith("final_result_")]
+        plots = [group for group in self.groups if group.text("NX_class") != "NXdetector"]
+        for groups in (results, plots, self.groups):
+            if signals := [signal for group in groups for signal in _signals_of(group)]:
+                return signals
+        return []
+
+    def _undeclared(self) -> list[Node | Broken]:
+        arrays = [child for group in self.groups for child in group.children if child.is_array]
+        arrays = [node for node in arrays if math.prod(node.shape) != 1] or arrays
+        broken = [link for group in self.groups for link in _broken(group)]
+        images = [node for node in arrays if len(node.shape) > 1]
+        # Where the images may lie behind a broken link, lists of settings are no candidates.
+        is_plain = not broken or len(arrays) == 1
+        return [*(images or (arrays if is_plain else [])), *filter(_is_data, broken)]
+
+    def _nothing_readable(self, broken: list[Broken]) -> ReadError:
+        if broken:
+            return broken_link(self.file, broken[0])
+        others = [_with_cause(found) for group in self.groups for found in _broken(group)]
+        detail = f"; its broken links are: {listing(others)}" if others else ""
+        place = "" if self.root.path == "/" else f" in {self.root.path}"
+        return ReadError(f"{self.file} holds no readable array of numbers{place}{detail}")
+
+
+def entry(node: Node) -> Entry:
+    return Entry(node.path, node.shape, node.dtype)
+
+
+def broken_link(file: str, link: Broken) -> ReadError:
+    return ReadError(f"{link.path} in {file} is a broken link: {link.cause}")
+
+
+def is_exchange(group: Node) -> bool:
+    has_references = any(name in group.names for name in EXCHANGE_STACKS.values())
+    return "data" in group.names and (has_references or group.basename.startswith("exchange"))
+
+
+def _signals_of(group: Node) -> list[Node | Broken]:
+    """What a group itself declares to be its signal."""
+    kind = group.text("NX_class")
+    if kind in _NOT_SIGNALS:
+        return []
+    found: list[Node | Broken | None] = []
+    if name := group.text("signal"):
+        found = [group.find(name) or Broken(posixpath.join(group.path, name), "it does not exist")]
+    elif is_exchange(group):
+        found = [group.child("data")]
+    elif kind in ("NXentry", "NXsubentry") and _definition(group) == ["NXtomo"]:
+        found = [group.find("data/data") or group.find("instrument/detector/data")]
+    elif kind in ("NXdata", "NXdetector"):
+        found = [child for child in group.children if child.text("signal") in ("1", "1.0", "True")]
+        if not found and kind == "NXdata":
+            images = [child for child in group.children if len(child.shape) > 1]
+            lost = [link for link in _broken(group) if _is_data(link)]
+            found = [group.child("data")] if "data" in group.names else [*images, *lost]
+    return [f for f in found if isinstance(f, Broken) or (f and f.is_array)]
+
+
+def _definition(entry: Node) -> list[str]:
+    definition = entry.dataset("definition")
+    return texts(definition.h5[()]) if definition else entry.attribute("definition")
+
+
+def _broken(group: Node) -> Iterator[Broken]:
+    return (child for child in map(group.child, group.names) if isinstance(child, Broken))
+
+
+def _is_data(link: Broken) -> bool:
+    return posixpath.basename(link.path).rstrip("_0123456789") == "data"
+
+
+def _with_cause(link: Broken) -> str:
+    return f"{link.path} (broken: {link.cause})"
+
+
+def _distinct(found: Iterable[Node | Broken]) -> list[Node | Broken]:
+    first: dict[object, Node | Broken] = {}
+    for item in found:
+        first.setdefault(item.identity if isinstance(item, Node) else item, item)
+    return list(first.values())
+
+
+def _without_summaries(signals: list[Node]) -> list[Node]:
+    """Leave out what has one value for each frame of another signal, such as their sums."""
+    counts = {node.shape[:1] for node in signals if len(node.shape) > 2}
+    return [node for node in signals if len(node.shape) > 1 or node.shape not in counts]

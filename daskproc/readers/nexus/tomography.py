@@ -1,0 +1,79 @@
+"""The image key and the angles of a stack of projections."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from daskproc.data import Coordinate
+from daskproc.errors import ReadError
+from daskproc.readers.hdf5.tree import Broken, Node
+from daskproc.readers.nexus.axes import coordinate, fits
+from daskproc.readers.nexus.signals import Survey, broken_link
+
+IMAGE_KEY = "image_key"
+TOMO_DIMS = ("angle", "y", "x")
+_ANGLE_NAME = re.compile(r"rotation|theta|angle|omega|(^|_)(rot|phi)($|_)", re.IGNORECASE)
+
+
+def _is_angle(name: str) -> bool:
+    return _ANGLE_NAME.search(name) is not None
+
+
+def angle_axis(dims: tuple[str, ...]) -> int:
+    """The axis of rotation: the first, unless the names put it second, as in stored sinograms."""
+    return int(_is_angle(dims[1]) and not _is_angle(dims[0]))
+
+
+def image_key(survey: Survey, signal: Node) -> Coordinate | None:
+    """The key beside any link to `signal`, or else in its entry. A faulty one is an error."""
+    count = signal.shape[0]
+    beside = [group.child(IMAGE_KEY) for group in survey.holders(signal)]
+    keys = [key for key in beside if key]
+    if not keys:
+        entry = _entry(survey, signal).path.rstrip("/") + "/"
+        inside = [group for group in survey.groups if f"{group.path}/".startswith(entry)]
+        keys = [key for g in inside if (key := g.dataset(IMAGE_KEY)) and fits(key, count)]
+    if not keys:
+        return None
+    usable = [key for key in keys if isinstance(key, Node) and fits(key, count)]
+    if not usable:
+        if isinstance(keys[0], Broken):
+            raise broken_link(survey.file, keys[0])
+        raise ReadError(
+            f"the image key {keys[0].path} in {survey.file} has shape {keys[0].shape}, "
+            f"but there are {count} frames"
+        )
+    values, *others = (coordinate(TOMO_DIMS[0], key).values for key in usable)
+    unknown = values[~np.isin(values, (0, 1, 2, 3))]
+    if unknown.size:
+        raise ReadError(
+            f"the image key {usable[0].path} in {survey.file} holds {unknown[0]}; "
+            "keys are 0 (projection), 1 (flat), 2 (dark) or 3 (invalid)"
+        )
+    if not all(np.array_equal(values, other) for other in others):
+        paths = ", ".join(dict.fromkeys(key.path for key in usable))
+        raise ReadError(f"the image keys {paths} in {survey.file} disagree")
+    return Coordinate(TOMO_DIMS[0], values.astype(np.int64))
+
+
+def angles(survey: Survey, signal: Node, axis: Coordinate | None, name: str) -> Coordinate | None:
+    """The angle of each frame. `axis` and `name` are those of the signal's first axis."""
+    if axis and (_is_angle(name) or (axis.units or "").lower().startswith(("deg", "rad"))):
+        return replace(axis, dim=TOMO_DIMS[0])
+    holders = survey.holders(signal)
+    standard = [group.dataset("rotation_angle") for group in holders]
+    standard += [group.dataset("sample/rotation_angle") for group in survey.ancestors(signal)]
+    named = [child for group in holders for child in group.children if _is_angle(child.basename)]
+    for scale in standard + named:
+        if scale and fits(scale, signal.shape[0]):
+            return coordinate(TOMO_DIMS[0], scale)
+    return None
+
+
+def _entry(survey: Survey, signal: Node) -> Node:
+    ancestors = survey.ancestors(signal)
+    entries = (group for group in ancestors if group.text("NX_class") in ("NXentry", "NXsubentry"))
+    return next(entries, ancestors[-2:][0])

@@ -1,0 +1,163 @@
+"""TIFF: one image, a multi-page file, or a folder or glob of either."""
+
+from __future__ import annotations
+
+import bisect
+import hashlib
+import itertools
+import math
+import os
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from daskproc.data import Data
+from daskproc.errors import ReadError
+from daskproc.readers import metadata
+from daskproc.readers.files import Handle, Recent, Stamp, reading
+from daskproc.readers.runs import read_boxes
+from daskproc.readers.tiff import pages
+from daskproc.readers.tiff.series import check_one_series, stack_files
+from daskproc.sources import StoredSource
+
+_PAGE_AXES = {"Y": "y", "X": "x", "S": "sample", "Z": "depth"}
+
+
+@dataclass(frozen=True)
+class _Stack:
+    """The files of a stack, and what this process has learnt of them so far."""
+
+    files: list[Stamp]
+    starts: list[int]  # the number of each file's first image, then the total
+    directories: dict[int, list[int]] = field(default_factory=dict)  # by file
+    raw: dict[int, tuple[int, bool]] = field(default_factory=dict)  # by image: offset, is swapped
+
+    @classmethod
+    def of(cls, paths: list[str]) -> _Stack:
+        files = [Stamp.of(path) for path in paths]
+        # Thousands of files are too many to open now. Each is checked when it is read.
+        are_single = len(paths) > 2 and _count(paths[0]) == _count(paths[-1]) == 1
+        counts = [1] * len(paths) if are_single else map(_count, paths)
+        return cls(files, [0, *itertools.accumulate(counts)])
+
+    def digest(self) -> str:
+        states = [(file.path, file.size, file.modified_ns) for file in self.files]
+        return hashlib.sha256(repr(states).encode()).hexdigest()
+
+    def file_of(self, image: int) -> int:
+        return bisect.bisect_right(self.starts, image) - 1
+
+    def page(self, tiff: Any, image: int, form: pages.Form) -> Any:
+        """The checked page of an image, whose place is noted if it can be read by offset."""
+        number = self.file_of(image)
+        path, (start, stop) = self.files[number].path, self.starts[number : number + 2]
+        if number not in self.directories:
+            found = pages.directories(tiff)
+            if (count := pages.image_count(tiff, len(found))) != stop - start:
+                raise ReadError(f"{path} has {count} pages, but the stack's other files have one")
+            self.directories[number] = found
+        directories = self.directories[number]
+        own = min(image - start, len(directories) - 1)
+        page = tiff.pages.first if own == 0 else pages.page_at(tiff, directories[own], own)
+        pages.check(page)
+        if (found_form := pages.Form(page.shape, page.dtype)) != form:
+            raise ReadError(
+                f"page {own} of {path} is {found_form}, but the stack's first is {form}"
+            )
+        if (offset := pages.raw_offset(page)) is not None:
+            is_swapped = not np.dtype(f"{tiff.byteorder}u2").isnative
+            self.raw[image] = offset + (image - start - own) * page.nbytes, is_swapped
+        return page
+
+
+_stacks: Recent[str, _Stack] = Recent(16)
+
+
+@dataclass(frozen=True)
+class TiffStore:
+    """A stack by its folder or glob: its list of files is too long to send with each task."""
+
+    location: str
+    digest: str
+    form: pages.Form
+    shape: tuple[int, ...]
+    grain: tuple[int, ...]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.form.dtype
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        return tuple(file.path for file in self._stack().files)
+
+    def read(self, box: tuple[slice, ...]) -> NDArray[Any]:
+        stack, lead = self._stack(), len(self.shape) - len(self.form.shape)
+        ranges = tuple(range(size)[part] for size, part in zip(self.shape, box, strict=True))
+        images = np.arange(stack.starts[-1]).reshape(self.shape[:lead])[box[:lead]].ravel().tolist()
+        out = np.empty((len(images), *map(len, ranges[lead:])), self.dtype)
+        for number, group in itertools.groupby(enumerate(images), lambda p: stack.file_of(p[1])):
+            file, tiff = stack.files[number], None
+            with file.unchanged(), reading(file.path), ExitStack() as opened:
+                handle = Handle(file.path)  # not cached: a stack would push out every other file
+                for at, image in group:
+                    if image not in stack.raw:
+                        tiff = tiff or opened.enter_context(pages.open_tiff(file.path))
+                        page = stack.page(tiff, image, self.form)
+                    if image not in stack.raw:
+                        out[at] = page.asarray(maxworkers=1)[box[lead:]]
+                        continue
+                    offset, is_swapped = stack.raw[image]
+                    target = out[at : at + 1]
+                    read_boxes(handle, np.array([offset]), self.form.shape, ranges[lead:], target)
+                    if is_swapped:
+                        target.byteswap(inplace=True)
+        return out.reshape(tuple(map(len, ranges)))
+
+    def _stack(self) -> _Stack:
+        def look_again() -> _Stack:
+            stack = _Stack.of(stack_files(self.location))
+            if stack.digest() != self.digest:
+                raise ReadError(f"{self.location} has changed since it was opened; open it again")
+            return stack
+
+        return _stacks.get(self.digest, look_again)
+
+
+def open_data(location: str) -> Data:
+    paths = stack_files(location)
+    check_one_series(location, paths)
+    stack = _Stack.of(paths)
+    count, digest = stack.starts[-1], stack.digest()
+    with pages.open_tiff(paths[0]) as tiff:
+        page = tiff.pages.first
+        pages.check(page)
+        form, is_raw = pages.Form(page.shape, page.dtype), pages.raw_offset(page) is not None
+        axes, stored = pages.declared_axes(tiff), pages.json_description(page).get(metadata.KEY)
+        page_axes = [_PAGE_AXES.get(letter) for letter in page.axes]
+    if location != paths[0] or math.prod(axes.values()) != count:
+        axes = {"0": count}
+    shape = (*axes.values(), *form.shape)
+    if stored is not None and _same_pages(
+        saved := metadata.restore(stored, paths[0]).shape, shape, form
+    ):
+        shape = saved
+    names = [None if name.isdigit() else name for name in axes]
+    description = metadata.restore_for(shape, stored, location)
+    description = description or metadata.Description(shape, metadata.axis_names(names + page_axes))
+    grain = (1,) * len(shape) if is_raw else (1,) * (len(shape) - len(form.shape)) + form.shape
+    _stacks.put(digest, stack)
+    store = TiffStore(location, digest, form, shape, grain)
+    return description.of(StoredSource.whole(store), os.path.basename(location))
+
+
+def _same_pages(saved: tuple[int, ...], shape: tuple[int, ...], form: pages.Form) -> bool:
+    return saved[-len(form.shape) :] == form.shape and math.prod(saved) == math.prod(shape)
+
+
+def _count(path: str) -> int:
+    with pages.open_tiff(path) as tiff:
+        return pages.image_count(tiff, len(pages.directories(tiff)))

@@ -1,0 +1,117 @@
+"""The images in one TIFF file."""
+
+from __future__ import annotations
+
+import json
+import math
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tifffile
+
+from daskproc.readers.files import reading
+
+
+@dataclass(frozen=True)
+class Form:
+    """What all images of a stack have in common."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    def __str__(self) -> str:
+        return f"{self.shape} {self.dtype}"
+
+
+@contextmanager
+def open_tiff(path: str) -> Iterator[Any]:
+    with reading(path), tifffile.TiffFile(path, _multifile=False) as tiff:
+        yield tiff
+
+
+def directories(tiff: Any) -> list[int]:
+    """Where each page's tags are. tifffile takes a chain that breaks off for a shorter one."""
+    layout, file = tiff.tiff, tiff.filehandle
+
+    def number(at: int, code: str) -> int:
+        if at + struct.calcsize(code) > file.size:
+            raise ValueError(f"the file is truncated after page {len(offsets) - 1}")
+        file.seek(at)
+        return struct.unpack(code, file.read(struct.calcsize(code)))[0]
+
+    offsets: dict[int, None] = {}
+    offset = number(8 if tiff.is_bigtiff else 4, layout.offsetformat)
+    while offset:
+        if offset in offsets:
+            raise ValueError("its pages go round in a cycle")
+        offsets[offset] = None
+        tags = number(offset, layout.tagnoformat)
+        offset = number(offset + layout.tagnosize + tags * layout.tagsize, layout.offsetformat)
+    if not offsets:
+        raise ValueError("it has no pages")
+    return list(offsets)
+
+
+def page_at(tiff: Any, directory: int, number: int) -> Any:
+    tiff.filehandle.seek(directory)
+    return tifffile.TiffPage(tiff, number)
+
+
+def check(page: Any) -> None:
+    ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
+    if max(ends) > page.parent.filehandle.size:
+        raise ValueError(f"the file is truncated in page {page.index}")
+    if page.dtype is None:
+        raise ValueError(f"page {page.index} has samples of an unknown type")
+
+
+def raw_offset(page: Any) -> int | None:
+    """Where the page's values lie, if they are stored as a plain array."""
+    is_whole = sum(page.databytecounts) >= page.nbytes
+    return page.dataoffsets[0] if page.is_final and is_whole else None
+
+
+def json_description(page: Any) -> dict[str, Any]:
+    try:
+        return json.loads(page.description) if page.description.startswith("{") else {}
+    except ValueError:
+        return {}
+
+
+def declared_axes(tiff: Any) -> dict[str, int]:
+    """The axes over the pages, as tifffile, ImageJ or OME noted them. Unnamed ones are digits."""
+    page = tiff.pages.first
+    if tiff.is_imagej:
+        sizes = tiff.imagej_metadata
+        named = {"t": "frames", "z": "slices", "c": "channels"}
+        axes = {dim: sizes[key] for dim, key in named.items() if sizes.get(key, 1) > 1}
+        return (
+            axes if len(axes) > 1 else {"0": sizes["images"]} if sizes.get("images", 1) > 1 else {}
+        )
+    if tiff.is_ome:
+        shape, names = tiff.series[0].shape, tiff.series[0].axes.lower()
+    else:
+        shape = tuple(json_description(page).get("shape", ()))
+        names = list(map(str, range(len(shape))))
+    lead = len(shape) - page.ndim
+    return (
+        dict(zip(names[:lead], shape[:lead], strict=True))
+        if lead > 0 and shape[lead:] == page.shape
+        else {}
+    )
+
+
+def image_count(tiff: Any, pages: int) -> int:
+    """ImageJ gives a large stack a single page, and puts the other images after the first."""
+    declared = math.prod(declared_axes(tiff).values())
+    if declared <= pages or tiff.is_ome:  # an OME image may go on in other files
+        return pages
+    page = tiff.pages.first
+    start = raw_offset(page) if pages == 1 else None
+    if start is None or start + declared * page.nbytes > tiff.filehandle.size:
+        raise ValueError(f"the file is truncated: it should have {declared} images")
+    return declared
