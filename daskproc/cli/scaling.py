@@ -1,0 +1,63 @@
+"""`--clip` and `--dtype`, which rescale the data. They reach a command as one value."""
+
+from __future__ import annotations
+
+import functools
+import re
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from daskproc.cli.options import Command
+
+if TYPE_CHECKING:
+    from daskproc.data import Data
+
+
+@dataclass(frozen=True)
+class Scaling:
+    clip: tuple[float, float] | None = None
+    dtype: str | None = None
+
+    def apply(self, data: Data, backend: str = "auto") -> tuple[Data, str]:
+        """The data, rescaled if a flag asks for it, and a remark to `say`, which may be empty."""
+        if self.clip is None and self.dtype is None:
+            return data, ""
+        from daskproc.scaling import rescale
+
+        (low, high), dtype = self.clip or (0, 100), self.dtype or "uint8"
+        span = "0 to 1 in float32" if dtype == "float32" else f"the range of {dtype}"
+        remark = f"Scaling percentiles {low:g} to {high:g} of all the data to {span}."
+        return rescale(data, (low, high), dtype, backend=backend), remark
+
+
+def _parse_clip(_context: Any, _option: Any, text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    try:
+        low, high = map(float, re.split(r"\s*[,:;]\s*|\s+", text.replace("%", "").strip()))
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not two percentiles; write them as 1,99") from None
+    return low, high
+
+
+def scaling_options(command: Command) -> Command:
+    """Add the flags, and pass them on as `scaling`."""
+
+    @click.option(
+        "--clip",
+        metavar="LOW,HIGH",
+        callback=_parse_clip,
+        help="Rescale between these percentiles of all the data.  [with --dtype alone: 0,100]",
+    )
+    @click.option(
+        "--dtype",
+        type=click.Choice(["uint8", "uint16", "float32"], case_sensitive=False),
+        help="Rescale to this type; float32 runs from 0 to 1.  [with --clip alone: uint8]",
+    )
+    @functools.wraps(command)
+    def with_scaling(clip: tuple[float, float] | None, dtype: str | None, **flags: Any) -> None:
+        command(scaling=Scaling(clip, dtype), **flags)
+
+    return with_scaling
