@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -9,11 +10,13 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.utils import format_bytes
 from numpy.typing import NDArray
 
+from daskproc.display import Displayed, Summary
 from daskproc.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
-from daskproc.frames import Frames
-from daskproc.patterns import AxisName, Pattern, axis_numbers, by_axis, frame_axes, named_patterns
+from daskproc.frames import Frames, choosing
+from daskproc.patterns import AxisName, Pattern, axis_numbers, by_axis, named_patterns
 from daskproc.plan import plan_chunks
 from daskproc.previews import Preview, preview_index
 from daskproc.settings import resources
@@ -30,7 +33,7 @@ class Coordinate:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Data:
+class Data(Displayed):
     """An array that is read only when asked for. Make one with `open` or `from_array`."""
 
     _source: Source
@@ -123,16 +126,33 @@ class Data:
             preview = [given.get(axis, ":") for axis in range(self.ndim)]
         return self[preview_index(preview, self.dims, self.shape)]
 
-    def frames(self, pattern: str | Pattern) -> Frames:
-        """See the data as frames of a pattern, given by name (in any case) or as a `Pattern`."""
-        if isinstance(pattern, str):
-            if pattern.lower() not in self._patterns:
-                known = ", ".join(self._patterns)
-                raise ArgumentError(f"unknown pattern {pattern!r}; this data has: {known}")
-            pattern = self._patterns[pattern.lower()]
-        axes = frame_axes(pattern, self.dims)
-        plan = plan_chunks(self._source.layout, axes.core, resources(), axes.slices)
-        return Frames(self, axes, plan)
+    def frames(
+        self,
+        pattern: str | Pattern,
+        max_frames: str | int = "multiple",
+        *,
+        limit: int | None = None,
+        slice_axis: AxisName | None = None,
+        fixed: Mapping[AxisName, int] | None = None,
+        getall: tuple[str | Pattern, AxisName] | None = None,
+        split: Mapping[AxisName, int] | None = None,
+    ) -> Frames:
+        """See the data as frames of a pattern, given by name (in any case) or as a `Pattern`.
+
+        max_frames: how many `Frames.map` passes in a call: "single" (one bare frame), "multiple"
+            (as the plan chooses) or a number. Never more than `limit`.
+        slice_axis: the slice axis to go along first.
+        fixed: one position for each of some slice axes, which then have length 1.
+        getall: (pattern, axis), for data that lacks `pattern`: all such frames along the axis
+            make one frame.
+        split: a length for each of some core axes. Chunks and calls then hold tiles of frames.
+        """
+        axes = choosing.chosen_axes(self.dims, self._patterns, pattern, getall, slice_axis)
+        data = self if fixed is None else self[choosing.fixed_index(fixed, axes, self.dims)]
+        batching = choosing.chosen_batching(max_frames, limit, split, axes, self.dims)
+        plan = choosing.planned(data._source, axes, batching)
+        choosing.warn_of_faults(plan, batching, self.dtype.itemsize)
+        return Frames(data, axes, batching, plan)
 
     def to_xarray(self) -> Any:
         """The data as a lazy `xarray.DataArray`."""
@@ -145,8 +165,25 @@ class Data:
         return xarray.DataArray(self.array, coords, self.dims, self.name)
 
     def __repr__(self) -> str:
-        axes = ", ".join(f"{dim}: {size}" for dim, size in zip(self.dims, self.shape, strict=True))
-        return f"<Data {self.name + ' ' if self.name else ''}({axes}) {self.dtype}>"
+        return f"<Data {self.name + ' ' if self.name else ''}({self._sizes()}) {self.dtype}>"
+
+    def _summary(self) -> Summary:
+        coords = (
+            f"{name} (along {coord.dim}{', ' + coord.units if coord.units else ''})"
+            for name, coord in self._coords.items()
+        )
+        patterns = (f"{name} ({', '.join(map(str, p.core))})" for name, p in self._patterns.items())
+        rows = {
+            "axes": self._sizes() or "none",
+            "dtype": self.dtype,
+            "size": format_bytes(math.prod(self.shape) * self.dtype.itemsize),
+            "coordinates": "\n".join(coords) or "none",
+            "patterns": "\n".join(patterns) or "none",
+        }
+        return Summary(f"Data {self.name or ''}".strip(), rows)
+
+    def _sizes(self) -> str:
+        return ", ".join(f"{dim}: {size}" for dim, size in zip(self.dims, self.shape, strict=True))
 
 
 def from_array(

@@ -11,6 +11,9 @@ from daskproc.errors import ArgumentError, ArgumentTypeError, AxisError
 
 AxisName = int | str
 
+_SCAN_NAMES = (("angle", "rotation_angle", "theta"), ("y", "detector_y"), ("x", "detector_x"))
+_VOXEL_NAMES = (("x", "voxel_x"), ("y", "voxel_y"), ("z", "voxel_z"))
+
 
 def axis_numbers(axes: Any, ndim: int, dims: Sequence[Hashable] | None = None) -> tuple[int, ...]:
     """Turn one axis or several, by name or number, into distinct numbers from 0."""
@@ -18,6 +21,16 @@ def axis_numbers(axes: Any, ndim: int, dims: Sequence[Hashable] | None = None) -
     if len(set(numbers)) < len(numbers):
         raise ArgumentError(f"an axis is repeated in {axes!r}")
     return numbers
+
+
+def whole_number(value: Any, argument: str, least: int | None = None) -> int:
+    try:
+        number = operator.index(value)
+    except TypeError:
+        raise ArgumentTypeError(f"{argument} must be a whole number, not {value!r}") from None
+    if least is not None and number < least:
+        raise ArgumentError(f"{argument} must be at least {least}, not {number}")
+    return number
 
 
 def by_axis(given: Any, dims: Sequence[str], argument: str) -> dict[int, Any]:
@@ -88,14 +101,64 @@ def frame_axes(pattern: Pattern, dims: Sequence[str]) -> FrameAxes:
 
 
 def named_patterns(dims: Sequence[str], given: Mapping[str, Pattern]) -> dict[str, Pattern]:
-    """The standard patterns of this rank and the `given` ones: lower-case names, named axes."""
+    """The patterns that any data has, and the `given` ones: lower-case names, named axes."""
     patterns: dict[str, Pattern] = {}
     if len(dims) >= 3:
-        patterns.update(projection=Pattern((-2, -1)), sinogram=Pattern((0, -1)))
+        angle, y, x = _find(dims, _SCAN_NAMES) or (dims[0], *dims[-2:])
+        patterns.update(projection=Pattern((y, x)), sinogram=Pattern((angle, x)))
     if dims:
         patterns.update(spectrum=Pattern(-1))
-    patterns.update({name.lower(): pattern for name, pattern in given.items()})
+    for name, pattern in given.items():
+        if not isinstance(name, str) or not isinstance(pattern, Pattern):
+            raise ArgumentTypeError(f"patterns maps names to dp.Pattern, not {name!r}: {pattern!r}")
+        patterns[name.lower()] = pattern
     return {name: _by_name(pattern, dims) for name, pattern in patterns.items()}
+
+
+def implied_patterns(dims: Sequence[str], named: Mapping[str, Pattern]) -> dict[str, Pattern]:
+    """Those of Savu's other standard patterns that follow from the axes and the `named` ones."""
+    patterns = {"channel": Pattern(dims[-1])} if dims else {}
+    if len(dims) >= 2:
+        patterns.update(diffraction=Pattern(dims[-2:]))
+    if len(dims) == 2:
+        patterns.update(metadata=Pattern(dims[1]))
+    if voxels := _find(dims, _VOXEL_NAMES):
+        x, y, z = voxels
+        patterns.update(
+            volume_xz=Pattern((x, z), y),
+            volume_yz=Pattern((y, z), x),
+            volume_xy=Pattern((x, y), z),
+            volume_3d=Pattern(voxels),
+        )
+    if "projection" in named and "sinogram" in named:
+        image, sinogram = set(named["projection"].core), set(named["sinogram"].core)
+        if len(image) == len(sinogram) == 2 and len(image & sinogram) == 1:
+            patterns.update(
+                _scan_patterns(dims, *sinogram - image, *image - sinogram, *image & sinogram)
+            )
+    return patterns
+
+
+def _scan_patterns(
+    dims: Sequence[str], angle: AxisName, y: AxisName, x: AxisName
+) -> dict[str, Pattern]:
+    patterns = {"tangentogram": Pattern((angle, y), x)}
+    others = [dim for dim in dims if dim not in (angle, y, x)]
+    if others:
+        patterns["4d_scan"] = Pattern((y, x, *others))
+    if len(others) == 1:
+        patterns.update(
+            sinomovie=Pattern((angle, x, *others)),
+            projection_stack=Pattern((y, x), (*others, angle)),
+            sinogram_stack=Pattern((angle, x), (*others, y)),
+        )
+    return patterns
+
+
+def _find(dims: Sequence[str], spellings: Sequence[Sequence[str]]) -> tuple[str, ...]:
+    """The axis that has one of each group of `spellings`; nothing unless all are there."""
+    found = [[dim for dim in dims if str(dim).lower() in names] for names in spellings]
+    return tuple(only for (only,) in found) if all(len(hits) == 1 for hits in found) else ()
 
 
 def _by_name(pattern: Pattern, dims: Sequence[str]) -> Pattern:

@@ -197,7 +197,9 @@ def tally_floats(
     values: Any, ends: Any, counts: Any, extremes: Any, totals: Any, squares: Any
 ) -> None:
     """`tally_integers` for float32 and float64. Sums count the type's smallest number."""
-    width, precision, unit = (2 * _LIMB, 24, -149) if values.itemsize == 4 else (3 * _LIMB, 53, -1074)
+    width, precision, unit = (
+        (2 * _LIMB, 24, -149) if values.itemsize == 4 else (3 * _LIMB, 53, -1074)
+    )
     for row in range(len(ends)):
         for start in range(ends[row - 1] if row else 0, ends[row], _TILE):
             tile = values[start : min(start + _TILE, ends[row])]

@@ -1,0 +1,255 @@
+"""What runs inside a task: cutting chunks into batches, and calling the function on each."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from daskproc.errors import ArgumentError, ArgumentTypeError
+from daskproc.mapping.padding import Padding
+from daskproc.mapping.positions import Piece, Positions, Step, Track, as_array
+from daskproc.mapping.results import Output, as_arrays, without_halo
+from daskproc.patterns import FrameAxes
+from daskproc.plan import Batching
+
+_NUMBERS_SHOWN = 8
+
+
+@dataclass(frozen=True)
+class Feed:
+    """How the chunks of one lazy input become an argument of the function."""
+
+    place: int  # among the positional arguments
+    axes: FrameAxes
+    tracks: tuple[Track, ...]
+    is_bare: bool  # one frame, with no axis for the batch
+    own_size: int | None = None  # of its batches, if it has not as many frames as the leader
+    is_shared: bool = False  # every call gets all of it
+
+    def batch(
+        self, block: NDArray[Any], pieces: Sequence[Piece], padding: Padding, least: int
+    ) -> NDArray[Any]:
+        """A C-ordered copy, which the function is free to change, of at `least` so many frames."""
+        box: Any = (*(piece.box for piece in pieces), ...)
+        part = block[box]
+        missing = [piece.missing for piece in pieces]
+        is_padded = any(map(any, missing))
+        if is_padded:
+            part = padding.complete(part, missing, [track.halo for track in self.tracks])
+        part = part.transpose(self.axes.slices + self.axes.core)
+        part = np.array(part, order="C", copy=None if is_padded else True)
+        lengths, frame = part.shape[: len(self.axes.slices)], part.shape[len(self.axes.slices) :]
+        if self.is_bare:
+            return part.reshape(frame)
+        batch = part.reshape(math.prod(lengths), *frame)
+        if len(batch) < least:
+            return padding.pad(batch, [(0, least - len(batch)), *[(0, 0)] * len(frame)])
+        return batch
+
+
+@dataclass(frozen=True)
+class Call:
+    """One call of the function. Its `parts` index the positions that the task makes."""
+
+    parts: tuple[slice, ...]
+    positions: tuple[Positions, ...]
+    pieces: tuple[Sequence[Piece], ...]  # of each feed
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """The function, and how to call it. Its steps are the slice axes, slowest first, then the
+    split axes, then the swept arguments."""
+
+    function: Callable[..., Any]
+    arguments: tuple[Any, ...]  # with None in the places of the feeds
+    keywords: Mapping[str, Any]
+    sweeps: Mapping[str, Sequence[Any]]
+    gives_frame_numbers: bool
+    feeds: tuple[Feed, ...]  # the first leads
+    steps: tuple[Step, ...]
+    padding: Padding
+    frames_per_call: int
+    batching: Batching
+    is_fixed_length: bool
+    outputs: tuple[Output, ...] = ()
+
+    @cached_property
+    def slice_count(self) -> int:
+        return len(self.feeds[0].axes.slices)
+
+    @cached_property
+    def slice_halo(self) -> tuple[int, int]:
+        leader = self.feeds[0]
+        return leader.tracks[leader.axes.slices[-1]].halo if leader.axes.slices else (0, 0)
+
+    @cached_property
+    def first_sweep(self) -> int:
+        return len(self.steps) - len(self.sweeps)
+
+    @cached_property
+    def keeps_to_one_axis(self) -> bool:
+        """Otherwise a batch may go on across the slower slice axes."""
+        return bool(self.batching.size) or any(self.slice_halo)
+
+    @cached_property
+    def least_frames(self) -> int:
+        """What a short batch is filled up to, halo included."""
+        return self.frames_per_call + sum(self.slice_halo) if self.is_fixed_length else 0
+
+    def extent(self, step: int) -> int:
+        """The most positions that a call takes along a step, or all slice axes for the fastest."""
+        if step != self.slice_count - 1:
+            return self.steps[step].unit
+        is_cut_short = self.keeps_to_one_axis and not self.is_fixed_length
+        return min(
+            self.frames_per_call, self.steps[step].length if is_cut_short else self.frames_per_call
+        )
+
+    def recipe(self) -> tuple[Any, ...]:
+        """All that the results depend on, beside the inputs."""
+        arguments = self.function, self.arguments, self.keywords, self.sweeps
+        calls = self.feeds, self.steps, self.gives_frame_numbers, self.is_fixed_length
+        return *arguments, repr((calls, self.padding, self.outputs))
+
+    def run(self, made: Sequence[Positions], *blocks: NDArray[Any]) -> tuple[NDArray[Any], ...]:
+        """Every output, at the positions `made` along each step."""
+        if any(map(np.ma.isMaskedArray, blocks)):
+            raise ArgumentTypeError("map takes no masked arrays; give the mask as a second input")
+        results, views = [], []
+        for output in self.outputs:
+            own = zip(output.shape, output.steps, strict=True)
+            shape = [length if step is None else len(made[step]) for length, step in own]
+            results.append(np.empty(shape, output.dtype))
+            order = output.slices + output.core
+            views.append(results[-1].transpose(*order, *range(len(order), len(shape))))
+        for call in self.calls(made):
+            with self._naming(call):
+                self._store(self.invoke(call, blocks), call, views)
+        return tuple(results)
+
+    def calls(self, made: Sequence[Positions]) -> Iterator[Call]:
+        most, room = [step.unit for step in self.steps], self.frames_per_call
+        for axis in reversed(range(self.slice_count)):
+            most[axis] = max(1, room)
+            room = 1 if self.keeps_to_one_axis else room // len(made[axis])
+        parts = list(map(Step.calls, self.steps, made, most))
+        pieces = [[_pieces(track, made, parts) for track in feed.tracks] for feed in self.feeds]
+        for index in itertools.product(*(range(len(along)) for along in parts)):
+            own = tuple(along[at] for along, at in zip(parts, index, strict=True))
+            yield Call(
+                own,
+                tuple(positions[part] for positions, part in zip(made, own, strict=True)),
+                tuple(
+                    [along[0 if step is None else index[step]] for step, along in tracks]
+                    for tracks in pieces
+                ),
+            )
+
+    def invoke(self, call: Call, blocks: Sequence[NDArray[Any]]) -> Any:
+        arguments, keywords = list(self.arguments), {**self.keywords, **self._swept(call)}
+        for feed, block, pieces in zip(self.feeds, blocks, call.pieces, strict=True):
+            least = (feed.own_size or self.least_frames) if self.is_fixed_length else 0
+            arguments[feed.place] = feed.batch(np.asarray(block), pieces, self.padding, least)
+        if self.gives_frame_numbers:
+            numbers = self._numbers(call, self.slice_halo)
+            fill = max(0, self.least_frames - len(numbers))
+            numbers = np.append(numbers, numbers[-1:].repeat(fill))
+            keywords["frame_numbers"] = int(numbers[0]) if self.feeds[0].is_bare else numbers
+        return self.function(*arguments, **keywords)
+
+    def as_batch(self, result: NDArray[Any], call: Call) -> NDArray[Any]:
+        """One row for each frame of the call: no halo, and nothing of what filled the batch."""
+        count = math.prod(map(len, call.positions[: self.slice_count]))
+        given = max(count + sum(self.slice_halo), self.least_frames)
+        kept = None
+        if result.ndim:
+            kept = without_halo(len(result), given - sum(self.slice_halo), self.slice_halo)
+        is_like_input = not self.feeds[0].is_bare and result.ndim == 1 + len(
+            self.feeds[0].axes.core
+        )
+        if self.batching.is_single and not (is_like_input and kept):
+            return result[None]
+        if kept is None:
+            raise ArgumentError(
+                f"the function got {given} frames and returned shape {result.shape}; it must "
+                "return one result for each, or else take bare frames with max_frames='single'"
+            )
+        return result[kept][:count]
+
+    def _store(self, returned: Any, call: Call, views: Sequence[NDArray[Any]]) -> None:
+        results = as_arrays(returned)
+        if len(results) != len(views):
+            raise ArgumentError(
+                f"the function returned {len(results)} results, where {len(views)} were expected; "
+                "give map a tuple with the dtype of each"
+            )
+        swept = [part.start for part in call.parts[self.first_sweep :]]
+        for result, output, view in zip(results, self.outputs, views, strict=True):
+            steps = (output.steps[axis] for axis in output.slices + output.core)
+            place = view[
+                (*(slice(None) if s is None else call.parts[s] for s in steps), *swept, ...)
+            ]
+            batch = output.trimmed(self.as_batch(result, call), place.shape[self.slice_count :])
+            place[...] = output.checked(batch).reshape(place.shape)
+
+    def _swept(self, call: Call) -> dict[str, Any]:
+        places = call.positions[self.first_sweep :]
+        pairs = zip(self.sweeps.items(), places, strict=True)
+        return {name: values[at[0]] for (name, values), at in pairs}
+
+    def _numbers(self, call: Call, halo: tuple[int, int] = (0, 0)) -> NDArray[np.intp]:
+        """The number of each frame. Beyond an end of the axis it is that of the frame there."""
+        places = [as_array(positions) for positions in call.positions[: self.slice_count]]
+        if not places:
+            return np.zeros(1, np.intp)
+        if any(halo):
+            places[-1] = np.arange(places[-1][0] - halo[0], places[-1][-1] + 1 + halo[1])
+        lengths = [step.length for step in self.steps[: self.slice_count]]
+        return np.ravel(np.ravel_multi_index(np.ix_(*places), lengths, mode="clip"))
+
+    @contextmanager
+    def _naming(self, call: Call) -> Iterator[None]:
+        """Add the call's frames to any error. Its type stays, so that its owner can catch it."""
+        try:
+            yield
+        except Exception as error:
+            tile = call.positions[self.slice_count : self.first_sweep]
+            facts = [
+                _listed(self._numbers(call).tolist()),
+                *(f"tile {along[0]}:{along[-1] + 1}" for along in tile),
+                *(f"{name}={value!r}" for name, value in self._swept(call).items()),
+            ]
+            name = getattr(self.function, "__name__", "the function")
+            remark = f"while mapping {name} over {', '.join(facts)}"
+            if error.args == (str(error),):
+                error.args = (f"{error} ({remark})",)
+            else:
+                error.add_note(remark)
+            raise
+
+
+def _pieces(
+    track: Track, made: Sequence[Positions], parts: Sequence[Sequence[slice]]
+) -> tuple[int | None, list[Piece]]:
+    if track.step is not None:
+        return track.step, track.pieces(made[track.step], parts[track.step])
+    return None, [Piece(slice(None), track.halo if track.padded_by == "call" else (0, 0))]
+
+
+def _listed(numbers: list[int]) -> str:
+    if len(numbers) == 1:
+        return f"frame {numbers[0]}"
+    if numbers[-1] - numbers[0] == len(numbers) - 1:
+        return f"frames {numbers[0]} to {numbers[-1]}"
+    if len(numbers) > _NUMBERS_SHOWN:
+        return f"{len(numbers)} frames between {numbers[0]} and {numbers[-1]}"
+    return f"frames {', '.join(map(str, numbers))}"
