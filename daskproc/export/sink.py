@@ -1,145 +1,136 @@
-"""`write_records`: the graph that takes sampled rows from their chunks to their shards.
-
-One task for each needed chunk puts its sampled rows aside. One task for each shard then writes
-them in the sampler's order. A chunk is thus read once, however the order jumps about.
-"""
+"""`write_records`: sampled rows of large arrays, as a dataset that appears whole or not at all."""
 
 from __future__ import annotations
 
-import itertools
+import hashlib
 import math
 import os
-from collections.abc import Iterator, Mapping
+import shutil
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import dask
-import dask.array as da
 import numpy as np
+from dask.delayed import Delayed, delayed
+from dask.task_spec import DataNode, List, Task, TaskRef
+from dask.utils import format_bytes
 from numpy.typing import NDArray
 
 from daskproc import progress
-from daskproc.errors import ArgumentError, ArgumentTypeError
-from daskproc.frames import Frames
-from daskproc.records import dataset
-from daskproc.records.codec import encode
-from daskproc.records.reader import Records, read_records
-from daskproc.records.schema import Field, Schema
-from daskproc.records.shard import LENGTH, Settings, write_shard
-from daskproc.samplers import Sampler, Sequential
+from daskproc.errors import WriteError
+from daskproc.export import run as runs
+from daskproc.export.fields import Column, Fields
+from daskproc.export.graph import shards_graph
+from daskproc.export.run import Run
+from daskproc.records import codec, commit, names
+from daskproc.records.destination import Options, checked_mode
+from daskproc.records.header import Form
+from daskproc.records.layout import Extent, Part, plan_layout
+from daskproc.records.reader import read_records
+from daskproc.records.schema import Field
+from daskproc.reslice.gating import single
+from daskproc.samplers import Sequential
+from daskproc.samplers.listed import as_sampler
+from daskproc.settings.folders import require_shared
 
-_SHARD_BYTES = 1 << 30
+_SHARD_BYTES = 256 << 20
 
 
 def write_records(
     path: str | os.PathLike[str],
     fields: Mapping[str, Any],
     *,
-    sampler: Sampler | None = None,
+    sampler: Any = None,
     shards: int | None = None,
+    mode: str = "create",
+    index_fields: Sequence[str] | None = None,
+    header_size: int | None = None,
+    page_size: int | None = None,
+    widen: bool = False,
     compute: bool = True,
 ) -> Any:
     """Write one record for each row that `sampler` picks, in its order, shard after shard.
 
-    A field is `Frames`, or any array with one row for each frame. By default there is a shard for
-    each GiB. Return the `Records`, or with `compute=False` a `Delayed` that gives them.
+    A field is `Frames`, or any array or list with one row for each frame. By default there is a
+    shard for each 256 MiB. `mode` is "create", "overwrite", "append" or "resume", which writes what
+    an interrupted call with the same arguments did not. The other options are `records.Writer`'s.
+
+    Return the `Records`, or with `compute=False` a `Delayed` that gives them.
     """
-    target = Path(path).expanduser().absolute()
-    columns = _columns(fields)
-    leader = next(iter(columns.values()))
-    ids = (sampler or Sequential()).ids(len(leader))
-    row_dtype = np.dtype([(name, c.dtype, c.shape[1:]) for name, c in columns.items()])
-    schema = Schema(tuple(Field(n, c.dtype.name, c.shape[1:]) for n, c in sorted(columns.items())))
-    if shards is None:
-        shards = min(
-            max(1, math.ceil(len(ids) * row_dtype.itemsize / _SHARD_BYTES)), dataset.MOST_SHARDS
-        )
-    names = dataset.shard_names(target.name, shards)
-    dataset.check_free(target, names)
-    blob, raw = encode(schema, np.zeros((), row_dtype))  # type: ignore[arg-type]
-    # A number can take up to 8 more bytes than the zero measured here.
-    largest = max(sum(map(len, blob)), len(raw) + 8 * len(schema.raw_fields)) + LENGTH.size
-    settings = Settings.fitted(schema, names, largest, math.ceil(len(ids) / shards))
-    staging = dataset.staging_folder(target)
-
-    edges = np.cumsum([0, *leader.chunks[0]])
-    needed, slots = np.unique(ids, return_inverse=True)
-    first_slots = np.searchsorted(needed, edges)
-    blocks = {name: c.to_delayed(optimize_graph=False).ravel() for name, c in columns.items()}
-    pieces = {
-        chunk: dask.delayed(_put_aside)(
-            staging / "rows" / str(chunk),
-            row_dtype,
-            needed[start:stop] - edges[chunk],
-            {name: parts[chunk] for name, parts in blocks.items()},
-        )
-        for chunk, (start, stop) in enumerate(itertools.pairwise(first_slots))
-        if start < stop
+    target = names.absolute(path)
+    mode = checked_mode(mode, ("create", "overwrite", "append", "resume"))
+    options = Options(shards, index_fields, header_size, page_size, widen)
+    given = Fields(fields)
+    ids = (Sequential() if sampler is None else as_sampler(sampler)).ids(given.rows)
+    columns = given.columns(ids)
+    types = {name: column.declared(name) for name, column in columns.items()}
+    recipe = {
+        "fields": given.fingerprints(),
+        "order": hashlib.sha256(ids.astype("<i8", copy=False).data).hexdigest(),
+        "options": repr(options),
     }
-    chunks = np.searchsorted(edges, ids, side="right") - 1
-    places = np.stack([chunks, slots - first_slots[chunks]], axis=1)
-    written = [
-        dask.delayed(_write_shard)(
-            staging,
-            settings,
-            shard_id,
-            row_dtype,
-            own,
-            {c: pieces[c] for c in set(own[:, 0].tolist())},
+
+    destination, staging = runs.find(target, mode, recipe)
+    lost = runs.lost_shards(destination, recipe)
+    if lost == set():
+        return read_records(target) if compute else delayed(read_records)(target)
+    form = destination.form(types, options)
+    extent = _extent(form, columns, len(ids))
+    usual_shards = min(max(1, math.ceil(extent.size / _SHARD_BYTES)), names.MOST_SHARDS)
+    layout = plan_layout(destination, form, options, extent, usual_shards)
+    run = Run(destination, staging, layout if lost is None else runs.only(layout, lost))
+    destination.check_unchanged(layout.settings.names)
+    require_shared(destination.target.parent)
+
+    def graph_from(start: Any) -> tuple[dict[Any, Any], list[TaskRef]]:
+        parts, record_bytes = run.missing(), extent.largest_blob + extent.largest_raw
+        graph, keys = shards_graph(
+            single(start), layout.settings, parts, columns, ids, record_bytes
         )
-        for shard_id, own in enumerate(np.array_split(places, shards))
-    ]
-    job = dask.delayed(_publish)(staging, target, names, written)
+        return graph, list(map(TaskRef, keys))
+
+    first, last = f"records-{staging.attempt_id}", f"commit-{staging.attempt_id}"
     if not compute:
-        return job
-    with dataset.removed_on_failure(staging):
-        return progress.compute(job, "writing records")
+        graph, written = graph_from(Task(first, Run.begin_as_task, run))
+        return Delayed(last, graph | {last: Task(last, Run.commit_as_task, run, *written)})
+    with commit.Lock(destination.target) as lock:
+        _check_space(destination.target, run.missing(), extent)
+        graph, written = graph_from(DataNode(first, staging))
+        try:
+            run.begin()
+            job = Delayed(last, graph | {last: Task(last, len, List(*written))})
+            progress.compute(job, "writing records")
+            return run.commit(lock)
+        except BaseException as error:
+            staging.abandon(error)
+            raise
 
 
-def _columns(fields: Mapping[str, Any]) -> dict[str, da.Array]:
-    """The fields as Dask arrays of rows, all in the chunks of the largest, which comes first."""
-    if not fields:
-        raise ArgumentError("records need at least one field")
-    columns = {n: f._rows() if isinstance(f, Frames) else da.asarray(f) for n, f in fields.items()}
-    lengths = {name: column.shape[:1] for name, column in columns.items()}
-    if len(set(lengths.values())) > 1 or () in lengths.values():
-        shapes = ", ".join(f"{name} is {column.shape}" for name, column in columns.items())
-        raise ArgumentError(f"every field needs one row for each frame, but {shapes}")
-    for name, column in columns.items():
-        if column.dtype.kind not in "biufc":
-            raise ArgumentTypeError(f"field {name!r} holds {column.dtype}, not numbers")
-    by_size = sorted(columns.items(), key=lambda item: -item[1].nbytes)
-    rows = by_size[0][1].chunks[0]
-    return {name: column.rechunk((rows, *column.shape[1:])) for name, column in by_size}
+def _extent(form: Form, columns: Mapping[str, Column], rows: int) -> Extent:
+    """Bounds on the size of the records, from their types and what is in memory."""
+    sizes = {f.name: _sizes(f, columns[f.name]) for f in form.schema.fields if not f.is_fixed}
+    largest = {name: int(own.max(initial=0)) for name, own in sizes.items()}
+    mean = {name: math.ceil(own.sum() / max(1, len(own))) for name, own in sizes.items()}
+    blob, most_blob = (codec.blob_entry_size(form, lengths) or 0 for lengths in (mean, largest))
+    raw, most_raw = (codec.raw_entry_bound(form, lengths) for lengths in (mean, largest))
+    return Extent(rows, rows * blob, rows * raw, most_blob, most_raw)
 
 
-def _put_aside(
-    path: Path, row_dtype: np.dtype[Any], rows: NDArray[np.int64], blocks: dict[str, NDArray[Any]]
-) -> Path:
-    table = np.empty(len(rows), row_dtype)
-    for name, block in blocks.items():
-        table[name] = block[rows]
-    path.parent.mkdir(parents=True, exist_ok=True)
-    table.tofile(path)
-    return path
+def _sizes(field: Field, column: Column) -> NDArray[np.int64]:
+    values = column.values
+    if values.dtype == object:
+        return np.array([codec.value_bound(field, value) for value in values[column.ids]], np.int64)
+    if not field.is_number:
+        return np.array([values.itemsize])
+    return np.array([codec.value_bound(field, np.broadcast_to(0, values.shape[1:]))])
 
 
-def _write_shard(
-    staging: Path,
-    settings: Settings,
-    shard_id: int,
-    row_dtype: np.dtype[Any],
-    places: NDArray[np.int64],
-    pieces: dict[int, Path],
-) -> None:
-    def rows() -> Iterator[Any]:
-        for chunk, slot in places.tolist():
-            yield np.fromfile(pieces[chunk], row_dtype, 1, offset=slot * row_dtype.itemsize)[0]
-
-    staging.mkdir(parents=True, exist_ok=True)
-    write_shard(staging, settings, shard_id, rows())
-
-
-def _publish(staging: Path, target: Path, names: tuple[str, ...], _written: list[None]) -> Records:
-    dataset.publish(staging, target, names)
-    return read_records(target)
+def _check_space(target: Path, parts: Sequence[Part], extent: Extent) -> None:
+    """Refuse what certainly cannot fit. Pieces take more room, for a time that varies."""
+    needed = sum(len(part.rows) for part in parts) * extent.blob_bytes // max(1, extent.rows)
+    folder = next(parent for parent in target.parents if parent.exists())
+    if needed > (free := shutil.disk_usage(folder).free):
+        raise WriteError(
+            f"{target} needs {format_bytes(needed)}, and up to twice that while it is written, but "
+            f"{folder} has {format_bytes(free)} free"
+        )

@@ -2,78 +2,239 @@
 
 from __future__ import annotations
 
+import math
 import struct
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from functools import lru_cache
+from typing import Any, Protocol
 
 import msgpack
 import numpy as np
 from numpy.typing import NDArray
 
-from daskproc.records.schema import Field, Schema
+from daskproc.records import values
+from daskproc.records.header import LENGTH, Form
+from daskproc.records.schema import Field
+from daskproc.records.values import InvalidValueError
 
 Buffer = bytes | memoryview
-_PACKED_TYPES = ("int32", "int64")
+Entry = tuple[list[Buffer], int, bytes]  # the blob payload's parts and size, and the raw payload
+
+_FIELD_LENGTH = struct.Struct(">Q")
+_COUNT = struct.Struct(">I")
+_NO_BLOB = bytes(4)
+_NO_RAW = {"id": 0}
 
 
-def encode(schema: Schema, row: Mapping[str, Any]) -> tuple[list[Buffer], bytes]:
-    """Return the parts of the blob payload, and the raw payload."""
-    blob: list[Buffer] = []
-    for field in schema.blob_fields:
-        parts = _encode_blob(field, row[field.name])
-        if len(schema.blob_fields) > 1:
-            blob.append(struct.pack(">Q", sum(map(len, parts))))
-        blob += parts
-    raw = {field.name: np.asarray(row[field.name]).item() for field in schema.raw_fields}
-    return blob or [bytes(4)], msgpack.packb(raw or {"id": 0})
+class Sliceable(Protocol):
+    """Bytes, or a stretch of a file that is read when it is sliced."""
+
+    def __len__(self) -> int: ...
+    def __getitem__(self, part: slice, /) -> Buffer: ...
 
 
-def decode(schema: Schema, blob: Buffer, raw: Buffer, packed: bool) -> dict[str, Any]:
-    scalars = msgpack.unpackb(raw)
-    row: dict[str, Any] = {}
-    for field in schema.raw_fields:
-        value = scalars[field.name]
-        row[field.name] = value if field.dtype == "string" else np.dtype(field.dtype).type(value)
-    rest = memoryview(blob)
-    for field in schema.blob_fields:
-        size = len(rest)
-        if len(schema.blob_fields) > 1:
-            (size,), rest = struct.unpack(">Q", rest[:8]), rest[8:]
-        row[field.name], rest = _decode_blob(field, rest[:size], packed), rest[size:]
-    return row
+class Encoder:
+    """Checks rows and turns them into entries. Each thread needs its own."""
+
+    def __init__(self, form: Form) -> None:
+        fields = form.schema.fields
+        self._names = {field.name for field in fields}
+        self._blobs = [(f.name, _blob_encoder(f, form.is_packed)) for f in fields if f.is_blob]
+        self._scalars = [
+            (field.name, values.scalar_check(field, field.name in form.index_fields))
+            for field in fields
+            if not field.is_blob
+        ]
+        self._pack = msgpack.Packer().pack
+
+    def __call__(self, row: Mapping[str, Any]) -> Entry:
+        if type(row) is not dict and not isinstance(row, Mapping):
+            raise InvalidValueError(f"a row must be a dict, not {type(row).__name__}")
+        if row.keys() != self._names:
+            name = min(self._names ^ set(row), key=lambda key: (key in row, str(key)))
+            raise InvalidValueError("not in the schema" if name in row else "missing", name)
+        parts: list[Buffer] = []
+        scalars, total = {}, 0
+        try:
+            for name, check in self._scalars:
+                scalars[name] = check(row[name])
+            for name, encode in self._blobs:
+                own = encode(row[name])
+                size = sum(map(len, own))
+                if len(self._blobs) > 1:
+                    parts.append(_FIELD_LENGTH.pack(size))
+                    size += _FIELD_LENGTH.size
+                parts += own
+                total += size
+        except InvalidValueError as error:
+            raise InvalidValueError(error.reason, name) from None
+        if not self._blobs:
+            parts, total = [_NO_BLOB], len(_NO_BLOB)
+        return parts, total, self._pack(scalars or _NO_RAW)
 
 
-def _encode_blob(field: Field, value: Any) -> list[Buffer]:
+class Decoder:
+    """Turns payloads into rows of the fields `names`. Damage raises one of `header.DAMAGE`."""
+
+    def __init__(self, form: Form, names: Collection[str]) -> None:
+        fields = form.schema.fields
+        self._scalars = [
+            (f.name, _scalar_decoder(f)) for f in fields if not f.is_blob and f.name in names
+        ]
+        self._blobs = [
+            (f.name, _blob_decoder(f, form.is_packed) if f.name in names else None)
+            for f in fields
+            if f.is_blob
+        ]
+        self.needs_blob = any(decode for _, decode in self._blobs)
+
+    def __call__(self, blob: Sliceable | None, raw: Buffer) -> dict[str, Any]:
+        scalars, row = msgpack.unpackb(raw), {}
+        for name, convert in self._scalars:
+            row[name] = convert(scalars[name])
+        if blob is None:
+            return row
+        start, stop = 0, len(blob)
+        for name, decode in self._blobs:
+            if len(self._blobs) > 1:
+                at, start = start, start + _FIELD_LENGTH.size
+                stop = start + _FIELD_LENGTH.unpack(blob[at:start])[0]
+            if decode:
+                row[name] = decode(blob[start:stop])
+            start = stop
+        if stop != len(blob):
+            raise ValueError("its fields do not add up to its length")
+        return row
+
+
+def blob_entry_size(form: Form, bytes_lengths: Mapping[str, int] | None = None) -> int | None:
+    """The size of a blob entry with integers at full width, or None if nothing fixes it."""
+    sizes = []
+    for field in form.schema.fields:
+        if field.is_blob and field.is_fixed:
+            count = math.prod(field.shape) * (2 if _is_paired(field) else 1)
+            prefix = _COUNT.size + (count + 3) // 4 if _is_packed(field, form.is_packed) else 0
+            sizes.append(prefix + count * _file_dtype(field).itemsize)
+        elif field.is_blob:
+            if bytes_lengths is None or field.name not in bytes_lengths:
+                return None
+            sizes.append(bytes_lengths[field.name])
+    prefixes = _FIELD_LENGTH.size * len(sizes) if len(sizes) > 1 else 0
+    return LENGTH.size + prefixes + (sum(sizes) if sizes else len(_NO_BLOB))
+
+
+def raw_entry_bound(form: Form, string_lengths: Mapping[str, int]) -> int:
+    """No raw entry is larger. In MessagePack a number, or a length, takes at most 9 bytes."""
+    names = [field.name for field in form.schema.fields if not field.is_blob]
+    return LENGTH.size + 9 + sum(len(n) + 18 + string_lengths.get(n, 0) for n in names)
+
+
+def value_bound(field: Field, value: Any) -> int:
+    """The most bytes that a string, bytes or an array of variable shape can take in an entry."""
+    if not field.is_number:
+        return len(value.encode(errors="replace")) if isinstance(value, str) else _length(value)
+    count = np.size(value) * (2 if _is_paired(field) else 1)
+    return _COUNT.size + (count + 3) // 4 + count * _file_dtype(field).itemsize
+
+
+def _length(value: Any) -> int:
+    return memoryview(value).nbytes if isinstance(value, bytes | bytearray | memoryview) else 0
+
+
+def _file_dtype(field: Field) -> np.dtype[Any]:
+    return np.dtype(field.dtype if field.stored == "bytes" else field.stored).newbyteorder("<")
+
+
+def _is_packed(field: Field, file_is_packed: bool) -> bool:
+    return file_is_packed and field.stored in ("int32", "int64")
+
+
+def _is_paired(field: Field) -> bool:
+    """Whether complex numbers are stored as floats, along a last axis of length 2."""
+    return field.dtype.startswith("complex") and field.stored != "bytes"
+
+
+def _blob_encoder(field: Field, file_is_packed: bool) -> Callable[[Any], list[Buffer]]:
     if field.dtype == "bytes":
-        return [value]
-    array = np.ascontiguousarray(value, np.dtype(field.dtype).newbyteorder("<"))
-    values = array.reshape(-1).view(np.uint8).data
-    if field.dtype not in _PACKED_TYPES:
-        return [values]
-    # Every element keeps its full width, which readers accept and which needs no work.
-    codes = np.tile([1, array.itemsize == 8], array.size)
-    return [struct.pack(">I", array.size) + np.packbits(codes).tobytes(), values]
+        return lambda value: [values.check_bytes(value)]
+    check, dtype = values.array_check(field), _file_dtype(field)
+    is_packed, is_paired = _is_packed(field, file_is_packed), _is_paired(field)
+    may_overflow = field.dtype == "uint64" and field.stored == "int64"
+
+    def encode(value: Any) -> list[Buffer]:
+        flat = check(value).ravel()
+        if is_paired:
+            flat = flat.view(field.stored)
+        if flat.dtype != dtype:
+            flat = values.converted(flat, dtype) if may_overflow else flat.astype(dtype)
+        data = flat.view(np.uint8).data
+        return [_full_width_prefix(flat.size, dtype.itemsize), data] if is_packed else [data]
+
+    return encode
 
 
-def _decode_blob(field: Field, payload: memoryview, packed: bool) -> Any:
+@lru_cache(maxsize=16)
+def _full_width_prefix(count: int, itemsize: int) -> bytes:
+    """The count and width codes of integers that keep their width, and so need no packing."""
+    four_codes = 0b11111111 if itemsize == 8 else 0b10101010
+    whole, rest = divmod(count, 4)
+    last = bytes([four_codes << (8 - 2 * rest) & 0xFF]) if rest else b""
+    return _COUNT.pack(count) + bytes([four_codes]) * whole + last
+
+
+def _scalar_decoder(field: Field) -> Callable[[Any], Any]:
+    convert: Any = str if field.dtype == "string" else np.dtype(field.dtype).type
+    is_float = field.stored.startswith("float")
+    allowed = (str,) if convert is str else (float, int) if is_float else (int,)
+    greatest = float(np.finfo(convert).max) if is_float else math.inf
+
+    def decode(value: Any) -> Any:
+        if type(value) not in allowed:
+            raise ValueError(f"field {field.name!r} does not hold {field.dtype}")
+        if is_float and abs(value) > greatest:  # MindSpore stores float32 scalars unrounded
+            with np.errstate(over="ignore"):
+                return convert(value)
+        return convert(value)
+
+    return decode
+
+
+def _blob_decoder(field: Field, file_is_packed: bool) -> Callable[[Buffer], Any]:
     if field.dtype == "bytes":
-        return bytes(payload)
-    if packed and field.dtype in _PACKED_TYPES:
-        values = _unpack_integers(payload)
-    else:
-        values = np.frombuffer(payload, np.dtype(field.dtype).newbyteorder("<"))
-    return values.astype(field.dtype).reshape(field.shape)[()]
+        return bytes
+    dtype, file_dtype = np.dtype(field.dtype), _file_dtype(field)
+    is_packed, is_paired = _is_packed(field, file_is_packed), _is_paired(field)
+
+    def decode(payload: Buffer) -> Any:
+        flat = _unpack(payload, file_dtype) if is_packed else np.frombuffer(payload, file_dtype)
+        if is_paired:
+            flat = flat.view(dtype.newbyteorder("<"))
+        if flat.dtype != dtype:
+            flat, stored = flat.astype(dtype), flat
+            if not np.array_equal(flat, stored, equal_nan=dtype.kind in "fc"):
+                raise ValueError(f"field {field.name!r} holds values outside {dtype}")
+        elif not flat.flags.behaved:  # read-only or unaligned
+            flat = flat.copy()
+        return flat.reshape(field.shape)[()]
+
+    return decode
 
 
-def _unpack_integers(payload: memoryview) -> NDArray[np.int64]:
-    (count,) = struct.unpack(">I", payload[:4])
-    data = np.frombuffer(payload, np.uint8, offset=4)
-    code_bytes = (count + 3) // 4
-    codes = (data[:code_bytes, None] >> np.array([6, 4, 2, 0]) & 3).ravel()[:count]
-    starts = code_bytes + np.cumsum(1 << codes) - (1 << codes)
-    values = np.empty(count, np.int64)
-    for code in range(4):
-        chosen = codes == code
-        raw = data[starts[chosen, None] + np.arange(1 << code)]
-        values[chosen] = raw.view(f"<i{1 << code}").ravel()
-    return values
+def _unpack(payload: Buffer, dtype: np.dtype[Any]) -> NDArray[Any]:
+    (count,) = _COUNT.unpack_from(payload)
+    first = _COUNT.size + (count + 3) // 4
+    if first + count > len(payload):
+        raise ValueError("an integer array is shorter than its count")
+    if len(payload) == first + count * dtype.itemsize and (
+        bytes(payload[:first]) == _full_width_prefix(count, dtype.itemsize)
+    ):
+        return np.frombuffer(payload, dtype, offset=first)
+    data = np.frombuffer(payload, np.uint8)
+    codes = data[_COUNT.size : first, None] >> np.array([6, 4, 2, 0], np.uint8) & 3
+    widths = (1 << codes.ravel()[:count]).astype(np.int64)
+    if first + widths.sum() != len(payload):
+        raise ValueError("an integer array does not have the length that its widths give")
+    # Load the 8 bytes that end with each element; an arithmetic shift drops the ones before it.
+    padded = np.concatenate([np.zeros(8, np.uint8), data])
+    words: NDArray[np.int64] = np.ndarray(len(data) + 1, "<i8", padded, strides=(1,))
+    return words[first + np.cumsum(widths)] >> (64 - 8 * widths)

@@ -1,66 +1,140 @@
-"""A dataset's files: their names, and making them appear whole or not at all."""
+"""Finding a dataset's shards, and opening them as they all were at one moment."""
 
 from __future__ import annotations
 
 import os
-import re
-import shutil
-import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from daskproc.errors import ArgumentError, OutputExistsError
+from daskproc.errors import MissingFileError, ReadError, WriteError
+from daskproc.records import commit, names
+from daskproc.records.shard import OpenFiles, Shard
 
-MOST_SHARDS = 1000
-
-
-def shard_names(base: str, shards: int) -> tuple[str, ...]:
-    """MindSpore's names: the base alone for one shard, and else followed by a padded number."""
-    if not 1 <= shards <= MOST_SHARDS:
-        raise ArgumentError(f"shards must be from 1 to {MOST_SHARDS}, not {shards}")
-    if re.search(r"""[\\:*?"<>|`&;']""", base) or base != base.strip() or not base:
-        raise ArgumentError(f"MindSpore cannot open a file named {base!r}; choose a plainer name")
-    width = len(str(shards - 1))
-    return (base,) if shards == 1 else tuple(f"{base}{i:0{width}}" for i in range(shards))
+_PATIENCE_SECONDS = 60
+_MOST_FAILED_TRIES = 20
 
 
-def first_shard(path: Path) -> Path | None:
-    """The file through which the dataset at `path` opens, if there is one."""
-    candidates = (path.with_name(path.name + "0" * width) for width in range(4))
-    return next((candidate for candidate in candidates if candidate.is_file()), None)
+def open_dataset(path: Path) -> list[Shard]:
+    """The shards of the dataset that was written to `path`, or of which `path` is a shard.
+
+    Readers take no lock. They look again if a commit overlapped their look.
+    """
+    deadline, failures = time.monotonic() + _PATIENCE_SECONDS, 0
+    while time.monotonic() < deadline:
+        if (shards := _settle(path)) is not None:
+            return shards
+        changed_at = _changed_at(path.parent)
+        try:
+            shards = _open_by_name(path)
+        except ReadError:
+            if _pending(path):
+                continue
+            failures += 1
+            if _changed_at(path.parent) == changed_at or failures == _MOST_FAILED_TRIES:
+                raise
+        else:
+            if not _pending(path) and all(shard.is_in_place() for shard in shards):
+                return shards
+    raise ReadError(f"{path} has been changing for {_PATIENCE_SECONDS} s; try again later")
 
 
-def check_free(path: Path, names: tuple[str, ...]) -> None:
-    files = [path.with_name(name + ending) for name in names for ending in ("", ".db")]
-    taken = first_shard(path) or next(filter(os.path.lexists, [path, *files]), None)
-    if taken:
-        raise OutputExistsError(f"{taken} already exists; remove it or choose another name")
+def open_listed(paths: Sequence[Path]) -> list[Shard]:
+    """Just these shards, in this order, whichever datasets they belong to."""
+    files = OpenFiles()
+    for path in paths:
+        if _settle(path) is not None:
+            raise ReadError(f"{path} has an unfinished commit; open it by its dataset's name")
+    shards = _agreeing([Shard(path, files) for path in paths])
+    if any(map(_pending, paths)) or not all(shard.is_in_place() for shard in shards):
+        raise ReadError(f"{paths[0]} changed while it was being opened; open it again")
+    return shards
 
 
-def staging_folder(path: Path) -> Path:
-    """Where to write aside: beside the output, so that a rename can finish the job."""
-    return path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+def find_member(target: Path, files: OpenFiles | None = None) -> Shard | None:
+    """The file `target`, or else any readable shard of the dataset that was written to it."""
+    if os.path.lexists(target):
+        return Shard(target, files)
+    for path in _numbered(target):
+        with suppress(ReadError):
+            shard = Shard(path, files)
+            if names.base_of(shard.settings.names) == target.name:
+                return shard
+    return None
 
 
-def publish(staging: Path, path: Path, names: tuple[str, ...]) -> None:
-    """Move finished shards into place. The first goes last, since readers start from it."""
-    check_free(path, names)
-    for name in reversed(names):
-        for ending in (".db", ""):
-            (staging / (name + ending)).rename(path.with_name(name + ending))
-    shutil.rmtree(staging)
+def finish_pending(path: Path) -> None:
+    """Before writing to `path`: see that its files are those of the last commit."""
+    for target in _pending(path):
+        commit.Lock(target, _PATIENCE_SECONDS).release()
 
 
-@contextmanager
-def removed_on_failure(staging: Path) -> Iterator[None]:
-    """If the body fails, remove `staging` and the folders that were made for it."""
-    new_parents = [parent for parent in staging.parents if not parent.exists()]
-    try:
-        yield
-    except BaseException:
-        shutil.rmtree(staging, ignore_errors=True)
-        for parent in new_parents:
-            with suppress(OSError):
-                parent.rmdir()
-        raise
+def _pending(path: Path) -> list[Path]:
+    return [target for target in names.possible_bases(path) if commit.is_pending(target)]
+
+
+def _settle(path: Path) -> list[Shard] | None:
+    """Finish a pending commit. On a full or read-only disk, open its files where they are."""
+    deadline = time.monotonic() + _PATIENCE_SECONDS
+    while (targets := _pending(path)) and time.monotonic() < deadline:
+        try:
+            commit.Lock(targets[0], patience=0.05).release()
+        except commit.BusyError:
+            continue
+        except WriteError:
+            files, found = OpenFiles(), commit.pending_files(targets[0])
+            if found:
+                return _agreeing([Shard(data, files, header) for data, header in found])
+    return None
+
+
+def _changed_at(folder: Path) -> int | None:
+    return folder.stat().st_mtime_ns if os.path.isdir(folder) else None
+
+
+def _numbered(target: Path) -> list[Path]:
+    found = os.listdir(target.parent) if os.path.isdir(target.parent) else []
+    return [target.with_name(n) for n in sorted(found) if names.is_shard_name(target.name, n)]
+
+
+def _open_by_name(path: Path) -> list[Shard]:
+    files = OpenFiles()
+    member = find_member(path, files)
+    if member is None:
+        raise _not_found(path)
+    listed = member.settings.names
+    if len(listed) == 1:  # whatever it has been renamed to
+        return [member]
+    if listed[member.header.shard_id] != member.path.name:
+        raise ReadError(
+            f"{member.path} was written as {listed[member.header.shard_id]}; rename the shards "
+            "back, or give read_records a list of them"
+        )
+    shards = [member if n == member.path.name else Shard(path.with_name(n), files) for n in listed]
+    for shard_id, shard in enumerate(shards):
+        if shard.settings.names != listed or shard.header.shard_id != shard_id:
+            raise ReadError(f"{shard.path} is not shard {shard_id} of the dataset at {path}")
+    return _agreeing(shards)
+
+
+def _not_found(path: Path) -> ReadError:
+    if any(commit.work_folder(path).glob("job-*")):
+        return MissingFileError(
+            f"there are no records at {path} yet: writing them is under way, or was interrupted"
+        )
+    if numbered := _numbered(path):
+        Shard(numbered[0])  # if it is damaged, say so
+        return MissingFileError(
+            f"there are no records at {path}; {numbered[0].name} belongs to another dataset"
+        )
+    return MissingFileError(f"there are no records at {path}; check the path")
+
+
+def _agreeing(shards: list[Shard]) -> list[Shard]:
+    first = shards[0].settings.form
+    for shard in shards[1:]:
+        form = shard.settings.form
+        if (form.schema.fields, form.is_packed) != (first.schema.fields, first.is_packed):
+            raise ReadError(f"{shard.path} and {shards[0].path} differ in their fields or version")
+    return shards

@@ -1,112 +1,248 @@
-"""Reading records. The data files alone are enough; the SQLite indexes are for MindSpore."""
+"""`Records`: a dataset, open for reading."""
 
 from __future__ import annotations
 
 import bisect
 import itertools
-import json
+import math
 import operator
 import os
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, overload
 
-from daskproc.errors import MissingFileError, OutOfRangeError, ReadError
-from daskproc.records.codec import decode
-from daskproc.records.dataset import first_shard
-from daskproc.records.schema import Schema
-from daskproc.records.shard import LENGTH
+import numpy as np
+from dask.utils import format_bytes
+from numpy.typing import NDArray
 
-Span = tuple[int, int]  # a payload's offset in the file, and its size
+from daskproc.display import Displayed, Summary
+from daskproc.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
+from daskproc.records import dataset, names, verify
+from daskproc.records.codec import Decoder
+from daskproc.records.schema import Field
+from daskproc.records.shard import Shard
+from daskproc.samplers import Sequential
+from daskproc.samplers.listed import as_sampler
+from daskproc.settings import resources
 
+if TYPE_CHECKING:
+    import dask.array as da
 
-class _Shard:
-    def __init__(self, path: Path) -> None:
-        self.path = path
-        try:
-            with path.open("rb") as file:
-                (size,) = LENGTH.unpack(file.read(LENGTH.size).ljust(LENGTH.size))
-                self.header = json.loads(file.read(min(size, 128 << 20)))
-        except FileNotFoundError:
-            raise MissingFileError(f"the shard {path} is missing") from None
-        except ValueError as error:
-            raise ReadError(f"{path} is not a MindRecord file") from error
-        self.schema = Schema.from_header(self.header["schema"][0])
-        self.pages = self.header["page"] or []
-        self.rows = sum(page["end_row_id"] - page["start_row_id"] for page in self.pages)
+Row = dict[str, Any]
+Fields = str | Sequence[str] | None
 
-    @cached_property
-    def spans(self) -> list[tuple[Span, Span]]:
-        """Each record's blob and raw payloads, found by walking the length prefixes."""
-        starts = [
-            self.header["header_size"] + self.header["page_size"] * p["page_id"] for p in self.pages
-        ]
-        raw_starts = {
-            group["id"]: start + group["offset"]
-            for page, start in zip(self.pages, starts, strict=True)
-            if page["page_type"] == "RAW_DATA"
-            for group in page["row_group_ids"]
-        }
-        spans: list[tuple[Span, Span]] = []
-        with self.path.open("rb") as file:
-            for page, start in zip(self.pages, starts, strict=True):
-                if page["page_type"] == "BLOB_DATA":
-                    rows = page["end_row_id"] - page["start_row_id"]
-                    raw = _walk(file, raw_starts[page["page_type_id"]], rows)
-                    spans += zip(_walk(file, start, rows), raw, strict=True)
-        return spans
-
-    def read(self, row: int) -> dict[str, Any]:
-        with self.path.open("rb") as file:
-            blob, raw = (_read(file, *span) for span in self.spans[row])
-        return decode(self.schema, blob, raw, packed=self.header["version"] == "3.0")
+_IDS_AT_ONCE = 4096
+_CHUNK_BYTES, _CHUNK_ROWS = 32 << 20, 1 << 16
 
 
-def _read(file: BinaryIO, offset: int, size: int) -> bytes:
-    if offset + size > os.fstat(file.fileno()).st_size:
-        raise ReadError(f"{file.name} is truncated or damaged")
-    file.seek(offset)
-    return file.read(size)
+class Records(Displayed):
+    """The records of a dataset, shard after shard, each as a dict. Make it with `read_records`.
 
+    Threads can share it, and it pickles. It shows the dataset as it was when opened.
+    """
 
-def _walk(file: BinaryIO, offset: int, entries: int) -> Iterator[Span]:
-    for _ in range(entries):
-        (size,) = LENGTH.unpack(_read(file, offset, LENGTH.size))
-        yield offset + LENGTH.size, size
-        offset += LENGTH.size + size
+    def __init__(self, shards: Sequence[Shard]) -> None:
+        self._shards, self._form = shards, shards[0].settings.form
+        self._starts = [0, *itertools.accumulate(shard.rows for shard in shards)]
+        self._decode = self._decoder(None)
+        self._columns: dict[str, NDArray[Any]] = {}
 
-
-class Records:
-    """The records of a dataset, shard after shard, each as a dict. Make it with `read_records`."""
-
-    def __init__(self, first: Path) -> None:
-        names = _Shard(first).header["shard_addresses"]
-        self._shards = [_Shard(first.with_name(name)) for name in names]
-        self._starts = [0, *itertools.accumulate(shard.rows for shard in self._shards)]
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Records, (self._shards,)
 
     @property
     def files(self) -> list[Path]:
         """The shards' data files."""
         return [shard.path for shard in self._shards]
 
+    @property
+    def schema(self) -> dict[str, dict[str, Any]]:
+        """Each field's "type" and, for an array, its "shape"."""
+        return self._form.schema.to_dict()
+
+    @property
+    def index_fields(self) -> tuple[str, ...]:
+        """The fields that MindSpore can look up and sample by."""
+        return self._form.index_fields
+
     def __len__(self) -> int:
         return self._starts[-1]
 
-    def __getitem__(self, number: int) -> dict[str, Any]:
-        if not -len(self) <= operator.index(number) < len(self):
+    @overload
+    def __getitem__(self, which: int | np.integer[Any]) -> Row: ...
+    @overload
+    def __getitem__(self, which: slice | Sequence[int] | NDArray[Any]) -> list[Row]: ...
+    def __getitem__(self, which: Any) -> Row | list[Row]:
+        """One record by its number, or a list of them for a slice or a list of numbers."""
+        if isinstance(which, int | np.integer):
+            return self._read(operator.index(which), self._decode)
+        return [self._read(number, self._decode) for number in self._numbers(which)]
+
+    def __iter__(self) -> Iterator[Row]:
+        return (self._read(number, self._decode) for number in range(len(self)))
+
+    def batch(self, which: Any, fields: Fields = None) -> Row:
+        """The records of a slice or a list of numbers, as one stacked array for each field.
+
+        Strings, bytes and arrays of variable shape come as lists.
+        """
+        numbers, chosen, decode = self._numbers(which), self._fields(fields), self._decoder(fields)
+        columns: Row = {
+            f.name: np.empty((len(numbers), *f.shape), f.dtype)
+            if f.is_fixed
+            else [None] * len(numbers)
+            for f in chosen
+        }
+        for at, number in enumerate(numbers):
+            for name, value in self._read(number, decode).items():
+                columns[name][at] = value
+        return columns
+
+    def batches(
+        self,
+        size: int,
+        sampler: Any = None,
+        *,
+        epoch: int = 0,
+        start: int = 0,
+        drop_last: bool = False,
+        fields: Fields = None,
+    ) -> Iterator[Row]:
+        """An epoch in batches, in the sampler's order. `start` skips that many records."""
+        self._fields(fields)
+        order = Sequential() if sampler is None else as_sampler(sampler)
+        groups = order.batches(len(self), size, epoch=epoch, start=start, drop_last=drop_last)
+        return (self.batch(numbers, fields) for numbers in groups)
+
+    def sample(
+        self, sampler: Any, *, epoch: int = 0, start: int = 0, fields: Fields = None
+    ) -> Iterator[Row]:
+        """An epoch record by record, in the sampler's order. `start` skips that many records."""
+        decode = self._decoder(fields)
+        groups = as_sampler(sampler).batches(len(self), _IDS_AT_ONCE, epoch=epoch, start=start)
+        return (self._read(number, decode) for numbers in groups for number in numbers.tolist())
+
+    def find(self, /, **values: Any) -> NDArray[np.int64]:
+        """The numbers of the records whose scalar fields have these values: `find(label=3)`."""
+        matches = np.ones(len(self), bool)
+        for name, value in values.items():
+            field = self._form.schema.field(name)
+            if field.is_blob:
+                raise ArgumentError(f"cannot look up by {name!r}, which holds {field}")
+            wanted = (int, float, np.number, np.bool_) if field.is_number else (str,)
+            if not isinstance(value, wanted):
+                raise ArgumentTypeError(f"field {name!r} holds {field}, so it is never {value!r}")
+            if name not in self._columns:
+                column = self.batch(slice(None), name)[name]
+                self._columns[name] = np.asarray(column, None if field.is_number else object)
+            matches &= self._columns[name] == np.asarray(value, object)[()]
+        return np.flatnonzero(matches)
+
+    def array(self, field: str) -> da.Array:
+        """A numeric field of fixed shape as a lazy Dask array, with one row for each record."""
+        import dask.array as da
+        from dask.base import tokenize
+
+        own = self._form.schema.field(field)
+        if not own.is_fixed:
+            raise ArgumentError(f"field {field!r} holds {own}, not numbers of one shape")
+        row_bytes = np.dtype(own.dtype).itemsize * math.prod(own.shape)
+        most = min(_CHUNK_BYTES, resources().task_memory // 4) // row_bytes
+        rows = max(1, min(most, _CHUNK_ROWS))
+        parts = [
+            da.from_array(
+                _Column(shard, own),
+                (rows, *own.shape),
+                name=f"records-{tokenize(str(shard.path), shard.stamp, field, rows)}",
+                fancy=False,
+                meta=np.empty((0,) * (1 + len(own.shape)), own.dtype),
+            )
+            for shard in self._shards
+            if shard.rows
+        ]
+        return da.concatenate(parts) if parts else da.empty((0, *own.shape), dtype=own.dtype)
+
+    def verify(self) -> list[str]:
+        """Read every byte, and return what is wrong with the data files and their indexes."""
+        return list(filter(None, map(verify.problem, self._shards)))
+
+    def rebuild_index(self) -> list[Path]:
+        """Write again each `.db` file that is lost, stale or damaged, and return their paths."""
+        return list(filter(None, map(verify.rebuild_index, self._shards)))
+
+    def __repr__(self) -> str:
+        return f"<Records: {len(self)} in {len(self._shards)} shard(s) of ({self._form.schema})>"
+
+    @property
+    def _has_checksums(self) -> bool:
+        return all(shard.header.checksums is not None for shard in self._shards)
+
+    def _summary(self) -> Summary:
+        files = self.files
+        size = format_bytes(sum(shard.status.st_size for shard in self._shards))
+        rows: dict[str, object] = {
+            "files": f"{files[0]} to {files[-1].name}" if len(files) > 1 else files[0],
+            "size": f"{size} in {len(files)} shard(s)",
+        }
+        for field in self._form.schema.fields:
+            indexed = ", indexed" if field.name in self.index_fields else ""
+            rows[f"field {field.name}"] = f"{field}{indexed}"
+        return Summary(f"{len(self)} records", rows)
+
+    def _read(self, number: int, decode: Decoder) -> Row:
+        starts = self._starts
+        at = number + starts[-1] if number < 0 else number
+        if not 0 <= at < starts[-1]:
             raise OutOfRangeError(f"record {number} is outside the {len(self)} records")
-        number %= len(self)
-        shard = bisect.bisect_right(self._starts, number) - 1
-        return self._shards[shard].read(number - self._starts[shard])
+        shard = bisect.bisect_right(starts, at) - 1
+        return self._shards[shard].read(at - starts[shard], decode)
 
-    def __iter__(self) -> Iterator[dict[str, Any]]:
-        return map(self.__getitem__, range(len(self)))
+    def _numbers(self, which: Any) -> Sequence[int]:
+        if isinstance(which, slice):
+            return range(len(self))[which]
+        numbers = np.asarray(which)
+        if numbers.dtype == bool and numbers.shape == (len(self),):
+            numbers = np.flatnonzero(numbers)
+        if numbers.ndim != 1 or (numbers.size and numbers.dtype.kind not in "iu"):
+            hint = "; for a whole field, use .array(name)" if isinstance(which, str) else ""
+            raise ArgumentTypeError(f"{which!r:.60} is not a slice or a list of numbers{hint}")
+        return numbers.tolist()
+
+    def _fields(self, fields: Fields) -> Sequence[Field]:
+        if fields is None:
+            return self._form.schema.fields
+        return [
+            self._form.schema.field(n) for n in ([fields] if isinstance(fields, str) else fields)
+        ]
+
+    def _decoder(self, fields: Fields) -> Decoder:
+        return Decoder(self._form, {field.name for field in self._fields(fields)})
 
 
-def read_records(path: str | os.PathLike[str]) -> Records:
-    """Open a MindRecord dataset, by the path that it was written to or by any of its shards."""
-    first = first_shard(Path(path).expanduser().absolute())
-    if first is None:
-        raise MissingFileError(f"there are no records at {path}; check the path")
-    return Records(first)
+class _Column:
+    """One shard's values of a field, with the face of an array that `from_array` needs."""
+
+    def __init__(self, shard: Shard, field: Field) -> None:
+        self._shard, self._name = shard, field.name
+        self.shape, self.dtype = (shard.rows, *field.shape), np.dtype(field.dtype)
+        self.ndim = len(self.shape)
+
+    def __getitem__(self, index: tuple[slice | int, ...]) -> Any:
+        first, *rest = index
+        rows = range(self._shard.rows)[first]
+        is_one = isinstance(rows, int)
+        block = Records([self._shard]).batch([rows] if is_one else rows, self._name)[self._name]
+        return block[(0 if is_one else slice(None), *rest)]
+
+
+def read_records(path: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> Records:
+    """Open a MindRecord dataset, by the path that it was written to or by any of its shards.
+
+    Given a list of shards, open just those, in that order.
+    """
+    if isinstance(path, str | bytes | os.PathLike) or not isinstance(path, Iterable):
+        return Records(dataset.open_dataset(names.absolute(path)))
+    paths = list(map(names.absolute, path))
+    if not paths:
+        raise ArgumentError("the list of shards is empty")
+    return Records(dataset.open_listed(paths))

@@ -1,163 +1,219 @@
-"""Writing one shard: a data file of pages, and its SQLite index."""
+"""Reading one shard. The data file alone is enough; its SQLite index is for MindSpore."""
 
 from __future__ import annotations
 
-import json
-import math
+import bisect
 import os
-import sqlite3
-import struct
-from collections.abc import Iterable, Mapping
-from contextlib import closing
-from dataclasses import dataclass
+import stat
+import zlib
+from array import array
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
-from daskproc.errors import ArgumentError
-from daskproc.records.codec import encode
-from daskproc.records.schema import Schema
+import numpy as np
 
-LENGTH = struct.Struct("<Q")
-_LEAST_HEADER, _LEAST_PAGE, _GREATEST_PAGE = 16 << 10, 32 << 10, 256 << 20
-_HEADER_BYTES_PER_PAGE = 256
-_INDEX_COLUMNS = (
-    *("ROW_ID", "PAGE_ID_RAW", "PAGE_OFFSET_RAW", "PAGE_OFFSET_RAW_END"),
-    *("ROW_GROUP_ID", "PAGE_ID_BLOB", "PAGE_OFFSET_BLOB", "PAGE_OFFSET_BLOB_END"),
-)
+from daskproc.errors import MissingFileError, ReadError
+from daskproc.records.codec import Decoder, Entry, blob_entry_size
+from daskproc.records.header import DAMAGE, HEADER_SIZES, LENGTH, parse_header
+from daskproc.records.schema import NewerFormatError
 
+Offsets = Sequence[int]  # where each entry starts in the file, and then where the last one ends
 
-@dataclass(frozen=True)
-class Settings:
-    """What all shards of a dataset agree on, so that each can be written on its own."""
-
-    schema: Schema
-    names: tuple[str, ...]
-    header_size: int
-    page_size: int
-
-    @classmethod
-    def fitted(
-        cls, schema: Schema, names: tuple[str, ...], record_bytes: int, rows: int
-    ) -> Settings:
-        """Settings for shards of up to `rows` records, each of up to `record_bytes`."""
-        if record_bytes > _GREATEST_PAGE:
-            raise ArgumentError(f"a record of {record_bytes} bytes is over the format's 256 MiB")
-        groups = max(1, math.ceil(rows * record_bytes / (32 << 20)))
-        per_page = max(1, min(math.ceil(rows / groups), _GREATEST_PAGE // record_bytes))
-        page_size = max(_LEAST_PAGE, -(-per_page * record_bytes // 4) * 4)
-        pages = 2 * (rows // per_page + 1)
-        text = len(json.dumps([schema.to_header(), names]))
-        header_size = _LEAST_HEADER + pages * _HEADER_BYTES_PER_PAGE + text // 4 * 4
-        return cls(schema, names, header_size, page_size)
+_MOST_OPEN_FILES = 64
+_WALK_WINDOW = 16 << 10
+# Larger blobs are read a field at a time, straight into the arrays that are returned.
+_LARGE_BLOB = 64 << 10
 
 
-def write_shard(
-    folder: Path, settings: Settings, shard_id: int, rows: Iterable[Mapping[str, Any]]
-) -> None:
-    path = folder / settings.names[shard_id]
-    with path.open("wb") as file:
-        pages = _Pages(file, settings, shard_id)
-        for row in rows:
-            pages.add(row)
-        pages.finish()
-        file.flush()
-        os.fsync(file.fileno())
-    _write_index(path, pages.index)
+class _File:
+    """A descriptor that stays open for as long as any thread uses it."""
+
+    descriptor = -1
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        try:
+            self.descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a FIFO would block
+        except FileNotFoundError:
+            raise MissingFileError(f"the shard {path} is missing") from None
+        except OSError as error:
+            raise ReadError(f"cannot open {path}: {error.strerror}") from error
+        self.status = os.fstat(self.descriptor)
+        if not stat.S_ISREG(self.status.st_mode):
+            raise ReadError(f"{path} is not a regular file")
+
+    def __del__(self, close: Any = os.close) -> None:
+        if self.descriptor >= 0:
+            close(self.descriptor)
+
+    def read(self, start: int, stop: int) -> bytes:
+        data = os.pread(self.descriptor, stop - start, start)
+        if len(data) != stop - start:
+            raise ReadError(f"{self.path} is cut short")
+        return data
+
+    def header_text(self) -> bytes:
+        size = self.status.st_size
+        start = os.pread(self.descriptor, LENGTH.size + 1, 0)
+        if start[LENGTH.size :] == b"{":
+            stop = LENGTH.size + LENGTH.unpack_from(start)[0]
+            if stop <= min(size, HEADER_SIZES[-1]):
+                return self.read(LENGTH.size, stop)
+        if self.read(max(0, size - 7), size) == b"ENCRYPT":
+            raise ReadError(f"{self.path} is encrypted; decrypt it with MindSpore")
+        raise ReadError(f"{self.path} is not a MindRecord file, or its header is damaged")
 
 
-class _Pages:
-    """Lays records out in row groups: a blob page each, and a stretch of a raw page."""
+class _Stretch:
+    """A part of a file, which is read when it is sliced."""
 
-    def __init__(self, file: BinaryIO, settings: Settings, shard_id: int) -> None:
-        self.file, self.settings, self.shard_id = file, settings, shard_id
-        self.index: list[tuple[int, ...]] = []
-        self.pages: list[dict[str, Any]] = []
-        self.blob_page: dict[str, Any] | None = None
-        self.raw_page: dict[str, Any] | None = None
-        self.raw = bytearray()
-        self.group: list[tuple[int, int, int, int]] = []  # each row's raw and blob offsets
-        self.groups = 0
+    def __init__(self, file: _File, start: int, stop: int) -> None:
+        self._file, self._range = file, range(start, stop)
 
-    def add(self, row: Mapping[str, Any]) -> None:
-        blob, raw = encode(self.settings.schema, row)
-        size = sum(map(len, blob))
-        used = self.blob_page["page_size"] if self.blob_page else 0
-        if max(used + size, len(self.raw) + len(raw)) + LENGTH.size > self.settings.page_size:
-            self._close_group()
-        if self.blob_page is None:
-            self.blob_page = self._new_page("BLOB_DATA", self.groups)
-            self.blob_page["row_group_ids"].append({"id": 0, "offset": 0})
-            self._seek(self.blob_page)
-        self.file.writelines([LENGTH.pack(size), *blob])
-        raw_start, blob_start = len(self.raw), self.blob_page["page_size"]
-        self.raw += LENGTH.pack(len(raw)) + raw
-        self.blob_page["page_size"] += LENGTH.size + size
-        self.group.append((raw_start, len(self.raw), blob_start, self.blob_page["page_size"]))
+    def __len__(self) -> int:
+        return len(self._range)
 
-    def finish(self) -> None:
-        self._close_group()
-        # MindSpore takes a file that ends in "ENCRYPT" for an encrypted one.
-        self.file.seek(0, os.SEEK_END)
-        self.file.write(b"\0")
-        header = {
-            "header_size": self.settings.header_size,
-            "index_fields": None,
-            "page": self.pages or None,
-            "page_size": self.settings.page_size,
-            "compression_size": 0,
-            "schema": [self.settings.schema.to_header()],
-            "shard_addresses": self.settings.names,
-            "shard_id": self.shard_id,
-            "statistics": None,
-            "version": "3.0",
-        }
-        text = json.dumps(header, separators=(",", ":")).encode()
-        self.file.seek(0)
-        self.file.write(LENGTH.pack(len(text)) + text)
-
-    def _close_group(self) -> None:
-        if self.blob_page is None:
-            return
-        previous = self.raw_page
-        if previous is None or previous["page_size"] + len(self.raw) > self.settings.page_size:
-            self.raw_page = self._new_page("RAW_DATA", previous["page_id"] + 1 if previous else 0)
-        assert self.raw_page is not None
-        base, first = self.raw_page["page_size"], len(self.index)
-        self._seek(self.raw_page)
-        self.file.write(self.raw)
-        self.raw_page["row_group_ids"].append({"id": self.groups, "offset": base})
-        self.raw_page["page_size"] += len(self.raw)
-        self.blob_page.update(start_row_id=first, end_row_id=first + len(self.group))
-        for row, (raw_start, raw_end, *blob) in enumerate(self.group, first):
-            raw = (self.raw_page["page_id"], base + raw_start, base + raw_end)
-            self.index.append((row, *raw, self.groups, self.blob_page["page_id"], *blob))
-        self.blob_page, self.raw, self.group, self.groups = None, bytearray(), [], self.groups + 1
-
-    def _new_page(self, page_type: str, type_id: int) -> dict[str, Any]:
-        page = {
-            "end_row_id": 0,
-            "page_id": len(self.pages),
-            "page_size": 0,
-            "page_type": page_type,
-            "page_type_id": type_id,
-            "row_group_ids": [],
-            "shard_id": self.shard_id,
-            "start_row_id": 0,
-        }
-        self.pages.append(page)
-        return page
-
-    def _seek(self, page: dict[str, Any]) -> None:
-        start = self.settings.header_size + page["page_id"] * self.settings.page_size
-        self.file.seek(start + page["page_size"])
+    def __getitem__(self, part: slice) -> memoryview:
+        span = self._range[part]
+        buffer = np.empty(len(span), np.uint8).data
+        if os.preadv(self._file.descriptor, [buffer], span.start) != len(span):
+            raise ReadError(f"{self._file.path} is cut short")
+        return buffer
 
 
-def _write_index(data_path: Path, rows: list[tuple[int, ...]]) -> None:
-    path = data_path.with_name(data_path.name + ".db")
-    path.unlink(missing_ok=True)
-    columns = ", ".join(f"{name} INT NOT NULL" for name in _INDEX_COLUMNS)
-    with closing(sqlite3.connect(path)) as database, database:
-        database.execute("CREATE TABLE SHARD_NAME(NAME TEXT NOT NULL)")
-        database.execute("INSERT INTO SHARD_NAME VALUES (?)", [data_path.name])
-        database.execute(f"CREATE TABLE INDEXES({columns}, PRIMARY KEY(ROW_ID))")
-        database.executemany("INSERT INTO INDEXES VALUES (?, ?, ?, ?, ?, ?, ?, ?)", rows)
+class OpenFiles(OrderedDict[Path, _File]):
+    """The files that a dataset's shards keep open. None of them travels to another process."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return OpenFiles, ()
+
+    def keep(self, file: _File) -> None:
+        self[file.path] = file
+        if len(self) > _MOST_OPEN_FILES:
+            self.popitem(last=False)
+
+
+class Shard:
+    """A data file as it was when opened. Threads can share it, and it pickles.
+
+    `header_path` gives a header that an unfinished commit has yet to copy into the file.
+    """
+
+    def __init__(
+        self, path: Path, files: OpenFiles | None = None, header_path: Path | None = None
+    ) -> None:
+        self.path, self._header_path = path, header_path
+        self._files = OpenFiles() if files is None else files
+        file = _File(path)
+        self.status, self.stamp = file.status, self._stamp(file)
+        self._files.keep(file)
+        try:
+            self.header = parse_header(self.header_text(), self.status.st_size)
+        except NewerFormatError as error:
+            raise ReadError(f"{path} {error}") from None
+        except DAMAGE as error:
+            raise self.damaged(error) from error
+        self.settings, self.rows = self.header.settings, self.header.rows
+        self._first_rows = [group.first_row for group in self.header.groups]
+        self._offsets: dict[int, tuple[Offsets, Offsets]] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_offsets": {}}
+
+    def header_text(self) -> bytes:
+        return (_File(self._header_path) if self._header_path else self._file()).header_text()
+
+    def is_in_place(self) -> bool:
+        """Whether the path still leads to the file that was opened, unchanged."""
+        try:
+            now = self.path.stat()
+        except FileNotFoundError:
+            return False
+        return os.path.samestat(now, self.status) and now.st_mtime_ns == self.status.st_mtime_ns
+
+    def read_bytes(self, start: int, stop: int) -> bytes:
+        return self._file().read(start, stop)
+
+    def read(self, row: int, decode: Decoder) -> dict[str, Any]:
+        number = bisect.bisect_right(self._first_rows, row) - 1
+        offsets = self._offsets.get(number) or self._offsets.setdefault(number, self.walk(number))
+        (blobs, raws), at, file = offsets, row - self._first_rows[number], self._file()
+        try:
+            blob: bytes | _Stretch | None = None
+            if decode.needs_blob:
+                start, stop = blobs[at] + LENGTH.size, blobs[at + 1]
+                is_large = stop - start > _LARGE_BLOB
+                blob = _Stretch(file, start, stop) if is_large else file.read(start, stop)
+            return decode(blob, file.read(raws[at] + LENGTH.size, raws[at + 1]))
+        except DAMAGE as error:
+            raise self.damaged(error, f"in record {row}, ") from error
+
+    def entries(self) -> Iterator[Entry]:
+        """Every record, still encoded. Only a page at a time is in memory."""
+        for number in range(len(self.header.groups)):
+            offsets = self.walk(number)
+            blobs, raws = (self.payloads(own) for own in offsets)
+            for blob, raw in zip(blobs, raws, strict=True):
+                yield [blob], len(blob), bytes(raw)
+
+    def payloads(self, offsets: Offsets) -> Iterator[memoryview]:
+        first = start = offsets[0]
+        data = memoryview(self.read_bytes(first, offsets[-1]))
+        for stop in offsets[1:]:
+            yield data[start - first + LENGTH.size : stop - first]
+            start = stop
+
+    def walk(self, number: int, is_thorough: bool = False) -> tuple[Offsets, Offsets]:
+        """Find the blob entries and the raw entries of a row group."""
+        group, settings = self.header.groups[number], self.settings
+        page = settings.page_start(group.raw_page)
+        raws = self._follow(page + group.raw_start, page + group.raw_stop, group.rows, 1)
+        start, used = settings.page_start(group.blob_page), self.header.used[group.blob_page]
+        size = blob_entry_size(settings.form)
+        if size and used == size * group.rows and not is_thorough:  # no entry can be larger
+            return range(start, start + used + 1, size), raws
+        return self._follow(start, start + used, group.rows, 0), raws
+
+    def damaged(self, cause: Exception | str, where: str = "") -> ReadError:
+        if isinstance(cause, RecursionError):
+            cause = "its JSON is nested too deeply"
+        elif isinstance(cause, KeyError):
+            cause = f"{cause} is missing"
+        return ReadError(f"{self.path} is damaged: {where}{cause!s:.200}")
+
+    def _follow(self, start: int, stop: int, count: int, least: int) -> Offsets:
+        """Follow `count` length prefixes, which must lead from `start` exactly to `stop`."""
+        file, offsets, unpack = self._file(), array("q", [start]), LENGTH.unpack_from
+        at = base = limit = start
+        window = b""
+        for _ in range(count):
+            if at + LENGTH.size > limit:
+                if at + LENGTH.size > stop:
+                    break
+                base, limit = at, min(stop, at + _WALK_WINDOW)
+                window = file.read(base, limit)
+            (size,) = unpack(window, at - base)
+            at += LENGTH.size + size
+            if at > stop or size < least:
+                break
+            offsets.append(at)
+        if len(offsets) != count + 1 or at != stop:
+            raise self.damaged(f"the records from byte {start} do not have the lengths they claim")
+        return offsets
+
+    def _file(self) -> _File:
+        file = self._files.get(self.path)
+        if file is None:
+            file = _File(self.path)
+            if self._stamp(file) != self.stamp:
+                raise ReadError(f"{self.path} has changed since it was opened; open it again")
+            self._files.keep(file)
+        return file
+
+    @staticmethod
+    def _stamp(file: _File) -> tuple[int, int, int]:
+        """What tells versions of a file apart, on any machine that sees it."""
+        start = os.pread(file.descriptor, 4096, 0)  # holds the checksum, if there is one
+        return file.status.st_size, file.status.st_mtime_ns, zlib.crc32(start)

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import json
 import time
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from daskproc.cli import inputs, options, running
+from daskproc.cli.scaling import Scaling, scaling_options
+from daskproc.errors import DaskprocError
 
 if TYPE_CHECKING:
     from daskproc.records import Records
@@ -19,53 +22,68 @@ if TYPE_CHECKING:
 @inputs.input_options
 @click.argument("out")
 @click.option("--pattern", default="projection", show_default=True, help="What makes a frame.")
+@scaling_options
 @click.option(
     "--sample",
-    type=click.Choice(["sequential", "random"], case_sensitive=False),
+    metavar="ORDER",
     default="sequential",
     show_default=True,
-    help="The order of the records.",
+    help="Which frames, in what order: sequential, random, or a JSON file with a sampler.",
 )
 @click.option("--num-samples", type=click.IntRange(1), help="Take at most this many frames.")
 @click.option("--seed", type=click.IntRange(0), help="The seed of a random order.  [default: 0]")
-@click.option("--shards", type=int, help="How many files to write.  [default: one for each GiB]")
+@click.option("--shards", type=int, help="How many files.  [default: one for each 256 MiB]")
+@click.option(
+    "--mode",
+    type=click.Choice(["create", "overwrite", "append", "resume"], case_sensitive=False),
+    default="create",
+    show_default=True,
+    help="What to do with records at OUT; resume finishes an export that was interrupted.",
+)
+@click.option(
+    "--widen",
+    is_flag=True,
+    help="Store 8- and 16-bit images in 32 bits, which MindSpore reads as arrays, not as bytes.",
+)
 @options.backend_option
 @options.json_option
 @running.resource_options
-def export(
-    source: inputs.Input,
-    out: str,
-    pattern: str,
-    sample: str,
-    num_samples: int | None,
-    seed: int | None,
-    shards: int | None,
-    backend: str,
-    as_json: bool,
-) -> None:
+def export(sample: str, num_samples: int | None, seed: int | None, **flags: Any) -> None:
     """Sample the frames of FILE into MindRecord shards at OUT.
 
     Each record has the image, its frame number, its quartiles and its coordinates.
     """
+    run_export(sampler=_sampler(sample, num_samples, seed), **flags)
+
+
+def _sampler(sample: str, num_samples: int | None, seed: int | None) -> Sampler:
     from daskproc import samplers
 
-    if sample == "random":
-        sampler: Sampler = samplers.Random(num_samples=num_samples, seed=seed or 0)
-    elif seed is None:
-        sampler = samplers.Sequential(num_samples=num_samples)
-    else:
+    if sample.lower() == "random":
+        return samplers.Random(num_samples=num_samples, seed=seed or 0)
+    if seed is not None:
         raise click.UsageError("--seed has no effect without --sample random")
-    run_export(source, out, pattern, sampler, shards, backend, as_json)
+    if sample.lower() == "sequential":
+        return samplers.Sequential(num_samples=num_samples)
+    path = Path(sample).expanduser()
+    if not path.exists():
+        raise click.UsageError(f"--sample is sequential, random or a JSON file, not {sample!r}")
+    try:
+        sampler = samplers.from_json(path.read_bytes())
+    except DaskprocError as error:
+        raise click.UsageError(f"{sample}: {error}") from None
+    return samplers.Sequential(num_samples=num_samples, child=sampler) if num_samples else sampler
 
 
 def run_export(
     source: inputs.Input,
     out: str,
-    pattern: str,
     sampler: Sampler,
-    shards: int | None,
+    pattern: str = "projection",
+    scaling: Scaling | None = None,
     backend: str = "auto",
     as_json: bool = False,
+    **sink_options: Any,
 ) -> Records:
     from dask.utils import format_bytes
 
@@ -73,20 +91,22 @@ def run_export(
     from daskproc.export.sink import write_records
 
     started = time.perf_counter()
-    data, remark = source.open(backend)
+    data, chosen = source.open(backend)
+    data, scaled = (scaling or Scaling()).apply(data, backend)
     frames = data.frames(pattern)
     fields = frame_fields(frames, backend)
-    records: Records = write_records(out, fields, sampler=sampler, shards=shards)
+    records: Records = write_records(out, fields, sampler=sampler, **sink_options)
     seconds = time.perf_counter() - started
-    size = sum(file.stat().st_size for file in records.files)
-    options.say(f"{remark}\n{frames.plan}")
+    size, count = sum(file.stat().st_size for file in records.files), sampler.count(len(frames))
+    options.say("\n".join(filter(None, [chosen, scaled, str(frames.plan)])))
     if as_json:
-        summary = {"records": len(records), "frames": len(frames), "fields": sorted(fields)}
-        files = [str(file) for file in records.files]
-        click.echo(json.dumps({**summary, "files": files, "bytes": size, "seconds": seconds}))
+        summary: dict[str, Any] = {"records": len(records), "frames": len(frames), "sampled": count}
+        summary |= {"fields": sorted(fields), "files": list(map(str, records.files))}
+        click.echo(json.dumps({**summary, "bytes": size, "seconds": seconds}))
     else:
+        total = "" if count == len(records) else f", which now has {len(records)} records"
         click.echo(
-            f"Wrote {len(records)} of {len(frames)} frames to {len(records.files)} shard(s) at "
-            f"{out}: {format_bytes(size)} in {seconds:.1f} s. Fields: {', '.join(fields)}."
+            f"Wrote {count} of {len(frames)} frames in {seconds:.1f} s to {out}{total}: "
+            f"{format_bytes(size)} in {len(records.files)} shard(s). Fields: {', '.join(fields)}."
         )
     return records

@@ -1,0 +1,191 @@
+"""A sink's fields: whatever users give, as rows that are either in memory or in a Dask array."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from numbers import Number
+from typing import Any
+
+import dask.array as da
+import deflate
+import numpy as np
+from dask.base import tokenize
+from numpy.typing import NDArray
+
+from daskproc.data import Data
+from daskproc.errors import ArgumentError, ArgumentTypeError
+from daskproc.frames import Frames
+from daskproc.mapping.rows import as_rows, consecutive_chunks
+from daskproc.patterns import FrameAxes
+from daskproc.records.schema import type_name
+from daskproc.records.values import infer_types
+from daskproc.samplers.keyed import Ids
+from daskproc.settings import active_client, resources
+from daskproc.sources import ArraySource, Source, as_source, simplest
+
+# A larger array in memory reaches other processes in chunks, not within its shards' tasks.
+_CARRIED_BYTES = 32 << 20
+# Frames smaller than this are quicker to read and drop than to skip, unless few are wanted.
+_SKIPPED_BYTES, _FEW = 32 << 10, 1 / 16
+
+
+@dataclass(frozen=True)
+class Derived:
+    """A field that is computed from the rows of the lazy field `base`. `recipe` says how."""
+
+    base: str
+    make: Callable[[da.Array], da.Array]
+    recipe: str
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """The values of one field: record i holds `values[ids[i]]`."""
+
+    values: Any
+    ids: Ids
+
+    def declared(self, name: str) -> tuple[str, tuple[int, ...]]:
+        if self.values.dtype == object and len(self.values):
+            return infer_types([{name: value} for value in self.values])[name]
+        return type_name(name, self.values.dtype), self.values.shape[1:]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Only the rows that are used travel to another process."""
+        return Column, (self.values[self.ids], np.arange(len(self.ids)))
+
+
+@dataclass(frozen=True, eq=False)
+class _Lazy:
+    source: Source
+    axes: FrameAxes
+
+    @property
+    def lengths(self) -> list[int]:
+        return [self.source.shape[axis] for axis in self.axes.slices]
+
+    def __len__(self) -> int:
+        return math.prod(self.lengths)
+
+    def rows(self) -> da.Array:
+        source = self.source
+        if (
+            isinstance(source, ArraySource)
+            and self.axes == _first_axis(source)
+            and math.prod(source.array.numblocks[1:]) == 1
+        ):
+            return source.array  # other fields may come from the same chunks
+        return as_rows(source.to_dask(consecutive_chunks(source.layout, self.axes)), self.axes)
+
+    def narrowed(self, ids: Ids) -> Column | None:
+        """The column, read from just those parts of the slowest slice axis that `ids` need."""
+        if isinstance(self.source, ArraySource) or not self.axes.slices or not len(ids):
+            return None
+        length, shape = self.lengths[0], self.source.shape
+        outer, inner = np.divmod(ids, len(self) // length)
+        kept, places = np.unique(outer, return_inverse=True)
+        is_small = math.prod(shape) // length * self.source.dtype.itemsize < _SKIPPED_BYTES
+        if len(kept) == length or (is_small and len(kept) > length * _FEW):
+            return None
+        picks: list[Any] = list(map(range, shape))
+        picks[self.axes.slices[0]] = simplest(kept)
+        part = _Lazy(self.source.select(tuple(picks)), self.axes)
+        return Column(part.rows(), places * (len(self) // length) + inner)
+
+
+class Fields:
+    """Checked fields, all with the same number of rows."""
+
+    def __init__(self, given: Mapping[str, Any]) -> None:
+        if not isinstance(given, Mapping):
+            raise ArgumentTypeError(
+                f'fields is a dict, such as {{"image": frames}}, not {type(given).__name__}'
+            )
+        self._derived = {n: field for n, field in given.items() if isinstance(field, Derived)}
+        self._given = {
+            n: _checked(n, field) for n, field in given.items() if n not in self._derived
+        }
+        lengths = {name: len(field) for name, field in self._given.items()}
+        if not lengths:
+            raise ArgumentError("records need at least one field")
+        if len(set(lengths.values())) > 1:
+            counts = ", ".join(f"{name} has {length}" for name, length in lengths.items())
+            raise ArgumentError(f"every field needs one row for each frame, but {counts}")
+        self.rows = max(lengths.values())
+
+    def fingerprints(self) -> dict[str, str]:
+        """For each field, a text that changes if its source or its steps do."""
+        found = {name: _fingerprint(field) for name, field in self._given.items()}
+        return found | {n: tokenize(found[d.base], d.recipe) for n, d in self._derived.items()}
+
+    def columns(self, ids: Ids) -> dict[str, Column]:
+        travels = active_client() is not None or resources().processes > 1
+        columns, lazy = {}, {}
+        for name, field in self._given.items():
+            if isinstance(field, _Lazy):
+                lazy[name] = field
+            elif travels and field.nbytes > _CARRIED_BYTES and field.dtype.kind in "biufc":
+                lazy[name] = _by_first_axis(field)
+            else:
+                columns[name] = Column(field, ids)
+        whole = {name: field.rows() for name, field in lazy.items()}
+        for name, field in lazy.items():
+            # Chunks that another field needs are read in any case.
+            layers = whole[name].dask.layers.keys()
+            is_shared = any(layers & a.dask.layers.keys() for n, a in whole.items() if n != name)
+            narrow = None if is_shared else field.narrowed(ids)
+            columns[name] = narrow or Column(whole[name], ids)
+        for name, derived in self._derived.items():
+            base = columns[derived.base]
+            columns[name] = Column(derived.make(base.values), base.ids)
+        return columns
+
+
+def _checked(name: str, field: Any) -> _Lazy | NDArray[Any]:
+    if hasattr(field, "variable"):  # xarray
+        field = field.data
+    result: _Lazy | NDArray[Any]
+    if isinstance(field, Frames):
+        result = _Lazy(field.data._source, field._axes)
+    elif isinstance(field, Data) or hasattr(field, "chunks"):  # Dask's, h5py's and Zarr's arrays
+        result = _by_first_axis(field if isinstance(field, Data) else da.asarray(field))
+    else:
+        result = _in_memory(name, field)
+    if not (result.source.shape if isinstance(result, _Lazy) else result.shape):
+        raise ArgumentError(f"field {name!r} is a single value; give one row for each frame")
+    if isinstance(result, _Lazy) and result.source.dtype.hasobject:
+        raise ArgumentTypeError(f"field {name!r} is a lazy array of objects; compute it first")
+    return result
+
+
+def _in_memory(name: str, field: Any) -> NDArray[Any]:
+    if np.ma.is_masked(field):
+        raise ArgumentError(f"field {name!r} has masked values, and records have no masks")
+    # An array would drop the zeros that end a string, and turn numbers among strings into text.
+    if isinstance(field, list | tuple) and not all(isinstance(v, Number) for v in field):
+        return np.fromiter(field, object, len(field))
+    array = np.asarray(field)
+    return array.astype(object) if array.dtype.kind in "UST" else array
+
+
+def _first_axis(source: Source) -> FrameAxes:
+    return FrameAxes(tuple(range(1, len(source.shape))), (0,))
+
+
+def _by_first_axis(array: Any) -> _Lazy:
+    source = as_source(array)
+    return _Lazy(source, _first_axis(source))
+
+
+def _fingerprint(field: _Lazy | NDArray[Any]) -> str:
+    if isinstance(field, _Lazy):
+        return tokenize(field.source.fingerprint(), field.axes.core, field.axes.slices)
+    if field.dtype.hasobject:
+        return tokenize([v if isinstance(v, str) else tokenize(v) for v in field.flat])
+    # A cryptographic hash would take longer than writing the records.
+    step = max(1, (1 << 20) // max(1, field[:1].nbytes))
+    parts = (np.ascontiguousarray(field[at : at + step]) for at in range(0, len(field), step))
+    checksums = [deflate.crc32(part.reshape(-1).view(np.uint8)) for part in parts]
+    return tokenize(str(field.dtype), field.shape, checksums)

@@ -1,0 +1,76 @@
+"""The sink's tasks. Each may die, run twice, or outlive its job.
+
+A task that finds the job's scratch folder gone has nothing left to do, and ends quietly: the job
+was committed, stopped or taken over, and only the commit can tell which.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from daskproc.errors import ArgumentError, WriteError
+from daskproc.export.fields import Column
+from daskproc.export.pieces import Places, Table
+from daskproc.records import disk
+from daskproc.records.codec import Encoder, Entry
+from daskproc.records.header import Settings
+from daskproc.records.layout import Part
+from daskproc.records.staging import Staging
+from daskproc.records.values import InvalidValueError
+from daskproc.samplers.keyed import Ids
+
+
+def put_aside(staging: Staging, piece: tuple[Table, int, int, Ids], *blocks: Any) -> None:
+    table, chunk, length, rows = piece
+    with disk.writing(staging.target):
+        try:
+            table.put(staging.scratch, chunk, length, rows, blocks)
+        except OSError:
+            if staging.scratch.exists():
+                raise
+
+
+@dataclass(frozen=True, eq=False)
+class ShardTask:
+    """Writes one shard, `window` records at a time. `ids` are their rows' numbers."""
+
+    settings: Settings
+    part: Part
+    ids: Ids
+    in_memory: Mapping[str, Column]
+    aside: Sequence[Places]
+    window: int
+
+    def write(self, staging: Staging, *_pieces: None) -> None:
+        name = self.settings.names[self.part.shard_id]
+        with disk.writing(staging.target):
+            try:
+                if not staging.has(name):
+                    staging.write_part(self.settings, self.part, self._entries(staging))
+            except OSError:
+                if staging.scratch.exists() and not staging.has(name):
+                    raise
+            for places in self.aside:
+                places.remove_own(staging.scratch)
+
+    def _entries(self, staging: Staging) -> Iterator[Entry]:
+        encode = Encoder(self.settings.form)
+        for first in range(0, len(self.ids), self.window):
+            if not staging.scratch.exists():  # nothing else stops a thread after Ctrl-C
+                raise WriteError("the job was stopped")
+            window = slice(first, first + self.window)
+            values = {name: _rows(column, window) for name, column in self.in_memory.items()}
+            for places in self.aside:
+                values |= places.read(staging.scratch, window)
+            for number, *row in zip(self.ids[window].tolist(), *values.values(), strict=True):
+                try:
+                    yield encode(dict(zip(values, row, strict=True)))
+                except InvalidValueError as error:
+                    raise ArgumentError(error.at(number)) from None
+
+
+def _rows(column: Column, window: slice) -> Any:
+    ids = column.ids[window]
+    return column.values[ids] if column.values.ndim == 1 else map(column.values.__getitem__, ids)

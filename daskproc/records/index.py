@@ -1,0 +1,142 @@
+"""A shard's SQLite index. It is derived from the data file, for MindSpore's sake.
+
+One more table, which MindSpore ignores, says what job wrote the shard. It is kept here so that
+the data file depends on nothing but its records.
+"""
+
+from __future__ import annotations
+
+import itertools
+import json
+import math
+import operator
+import sqlite3
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import msgpack
+
+from daskproc.errors import WriteError
+from daskproc.records import names
+from daskproc.records.header import DAMAGE
+from daskproc.records.schema import VERSION
+from daskproc.records.shard import Offsets, Shard
+
+_PLACE_COLUMNS = (
+    *("ROW_ID", "PAGE_ID_RAW", "PAGE_OFFSET_RAW", "PAGE_OFFSET_RAW_END"),
+    *("ROW_GROUP_ID", "PAGE_ID_BLOB", "PAGE_OFFSET_BLOB", "PAGE_OFFSET_BLOB_END"),
+)
+_SQL_TYPES = {"int": "INTEGER", "flo": "REAL", "str": "TEXT"}
+
+
+def write_index(shard: Shard, name: str, path: Path, origin: Mapping[str, Any] | None) -> None:
+    """Write to the new file `path` the index of `shard`, which will be called `name`."""
+    columns = _columns(shard)
+    declared = ", ".join(f'"{column}" {kind}' for column, kind in columns.items())
+    key = ", ".join(["ROW_ID", *(c for c in columns if c.startswith("INC_") and c[4:].isdigit())])
+    try:
+        with closing(sqlite3.connect(path)) as database:
+            # A half-written index is never published, so it needs no journal.
+            database.executescript("PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; BEGIN")
+            database.execute("CREATE TABLE SHARD_NAME(NAME TEXT NOT NULL)")
+            database.execute("INSERT INTO SHARD_NAME VALUES (?)", [name])
+            database.execute(f"CREATE TABLE INDEXES({declared}, PRIMARY KEY({key}))")
+            marks = ", ".join("?" * len(columns))
+            database.executemany(f"INSERT INTO INDEXES VALUES ({marks})", _rows(shard))
+            if origin is not None:
+                database.execute("CREATE TABLE DASKPROC(VERSION INT, HEADER INT, ORIGIN TEXT)")
+                row = [VERSION, shard.stamp[-1], json.dumps(origin)]
+                database.execute("INSERT INTO DASKPROC VALUES (?, ?, ?)", row)
+            database.commit()
+    except sqlite3.Error as error:
+        raise WriteError(f"cannot write the index of {name}: {error}") from error
+
+
+def read_origin(shard: Shard) -> dict[str, Any] | None:
+    """What `write_index` was told, unless that is lost or the data file has since changed."""
+    try:
+        with _opened(shard, "DASKPROC") as database:
+            query = "SELECT ORIGIN FROM DASKPROC WHERE VERSION = ? AND HEADER = ?"
+            (text,) = database.execute(query, [VERSION, shard.stamp[-1]]).fetchone()
+        return dict(json.loads(text))
+    except (sqlite3.Error, *DAMAGE):
+        return None
+
+
+def index_problem(shard: Shard) -> str | None:
+    """Why MindSpore could not rely on the index of `shard`, whose data file is sound."""
+    path = names.index_path(shard.path)
+    if not path.is_file():
+        return f"{path} is missing"
+    if any(leftover.exists() for leftover in names.sqlite_leftovers(shard.path)):
+        return f"{path} was left half written"
+    query = ", ".join(f"INDEXES.{column}" for column in _columns(shard))
+    try:
+        with _opened(shard, "SHARD_NAME", "INDEXES") as database:
+            if database.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
+                return f"{path} is damaged"
+            if database.execute("SELECT NAME FROM SHARD_NAME").fetchmany(2) != [(shard.path.name,)]:
+                return f"{path} belongs to a file of another name"
+            found = database.execute(f"SELECT {query} FROM INDEXES ORDER BY ROW_ID")
+            for row, (ours, theirs) in enumerate(itertools.zip_longest(_rows(shard), found)):
+                if ours != theirs and not (ours and theirs and all(map(_agree, ours, theirs))):
+                    return f"{path} is stale or damaged, from record {row} on"
+    except (sqlite3.Error, UnicodeDecodeError) as error:
+        return f"{path} is damaged: {error}"
+    return None
+
+
+@contextmanager
+def _opened(shard: Shard, *tables: str) -> Iterator[sqlite3.Connection]:
+    path = names.index_path(shard.path)
+    if not path.is_file():
+        raise sqlite3.DatabaseError("there is no such file")
+    with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as database:
+        # A view in a table's place could run for ever.
+        found = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
+        if not {(table,) for table in tables} <= set(found):
+            raise sqlite3.DatabaseError("a table is missing")
+        yield database
+
+
+def _agree(ours: Any, theirs: Any) -> bool:
+    """MindSpore passes floats to SQLite as text, which rounds them."""
+    if isinstance(ours, float) and isinstance(theirs, float | int):
+        return math.isclose(ours, theirs, rel_tol=1e-14)
+    return bool(ours == theirs)
+
+
+def _columns(shard: Shard) -> dict[str, str]:
+    form = shard.settings.form
+    columns = dict.fromkeys(_PLACE_COLUMNS, "INT NOT NULL")
+    for number, name in enumerate(form.index_fields):
+        columns[f"INC_{number}"] = "INT"
+        columns[f"{name}_0"] = _SQL_TYPES[form.schema.field(name).stored[:3]]
+    return columns
+
+
+def _rows(shard: Shard) -> Iterator[tuple[Any, ...]]:
+    groups = range(len(shard.header.groups))
+    return itertools.chain.from_iterable(_group_rows(shard, number) for number in groups)
+
+
+def _group_rows(shard: Shard, number: int) -> Iterator[tuple[Any, ...]]:
+    group, (blobs, raws) = shard.header.groups[number], shard.walk(number)
+
+    def place(page: int, offsets: Offsets) -> list[Any]:
+        within = (-shard.settings.page_start(page)).__add__
+        return [itertools.repeat(page), map(within, offsets), map(within, offsets[1:])]
+
+    columns = [
+        range(group.first_row, group.first_row + group.rows),
+        *place(group.raw_page, raws),
+        itertools.repeat(number),
+        *place(group.blob_page, blobs),
+    ]
+    if fields := shard.settings.form.index_fields:
+        copies = itertools.tee(map(msgpack.unpackb, shard.payloads(raws)), len(fields))
+        for name, scalars in zip(fields, copies, strict=True):
+            columns += [itertools.repeat(0), map(operator.itemgetter(name), scalars)]
+    return zip(*columns, strict=False)

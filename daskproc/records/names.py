@@ -1,0 +1,64 @@
+"""What a dataset's files are called."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Sequence
+from pathlib import Path
+
+from daskproc.errors import ArgumentError, ArgumentTypeError
+
+MOST_SHARDS = 1000
+INDEX_ENDING = ".db"
+# Of the usual 255 bytes, leave room for a shard's number and for the endings that we add.
+_LONGEST_BASE = 230
+
+
+def absolute(path: str | os.PathLike[str]) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentTypeError(f"expected the path of a dataset, not {path!r:.60}")
+    result = Path(path).expanduser().absolute()
+    if result.is_dir():
+        raise ArgumentError(f"{path} is a folder; name a dataset in it, such as train.mindrecord")
+    return result
+
+
+def check_base(base: str) -> None:
+    if re.search(r"""[\\:*?"<>|`&;']""", base) or base != base.strip() or not base.isprintable():
+        raise ArgumentError(f"MindSpore cannot open a file named {base!r}; choose a plainer name")
+    if len(base.encode()) > _LONGEST_BASE:
+        raise ArgumentError(f"a dataset's name can have {_LONGEST_BASE} bytes; {base} has more")
+
+
+def shard_names(base: str, count: int, existing: Sequence[str] = ()) -> tuple[str, ...]:
+    """MindSpore's names: the base alone for one shard, and else followed by a padded number."""
+    if count == 1 and not existing:
+        return (base,)
+    width = len(existing[0]) - len(base) if existing else len(str(count - 1))
+    return (*existing, *(base + str(i).zfill(width) for i in range(len(existing), count)))
+
+
+def base_of(names: Sequence[str]) -> str | None:
+    """The name that a dataset was written to, or None if its shards are not named from one."""
+    base = os.path.commonprefix(list(names))  # noqa: RUF071  (of names, not paths)
+    return base if base and all(is_shard_name(base, name) for name in names) else None
+
+
+def is_shard_name(base: str, name: str) -> bool:
+    return name.startswith(base) and re.fullmatch("[0-9]{0,4}", name[len(base) :]) is not None
+
+
+def possible_bases(path: Path) -> list[Path]:
+    """The datasets that `path` could name or be a shard of."""
+    bases = (path.name[:end] for end in range(len(path.name), 0, -1))
+    return [path.with_name(b) for b in bases if b.strip(".") and is_shard_name(b, path.name)]
+
+
+def index_path(shard: Path) -> Path:
+    return shard.with_name(shard.name + INDEX_ENDING)
+
+
+def sqlite_leftovers(shard: Path) -> list[Path]:
+    """What SQLite leaves after a crash, and would replay onto a new index of the same name."""
+    return [shard.with_name(shard.name + INDEX_ENDING + end) for end in ("-journal", "-wal")]

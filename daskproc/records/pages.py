@@ -1,0 +1,117 @@
+"""Writing one data file: records go into pages as they come, and the header goes in last."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+import deflate
+
+from daskproc.errors import ArgumentError
+from daskproc.records.codec import Buffer, Entry
+from daskproc.records.disk import start_flush, write_at
+from daskproc.records.header import LENGTH, Group, Header, Settings
+
+_BUFFER_BYTES = 1 << 20
+_UNBUFFERED_BYTES = 64 << 10  # a part this large is not worth copying
+
+
+class PageWriter:
+    """Each entry must fit a page. The same entries and settings always give the same bytes."""
+
+    def __init__(self, path: Path, settings: Settings, shard_id: int, is_kept: bool = True) -> None:
+        self.path, self.settings, self._shard_id = path, settings, shard_id
+        self._is_kept = is_kept
+        self._file = path.open("xb", buffering=0)
+        self._groups: list[Group] = []
+        self._used: list[int] = []
+        self._checksums: list[int] = []
+        # The open group: its blobs go to the next free page, and its raw entries wait.
+        self._rows = self._blob_used = self._blob_written = self._blob_checksum = 0
+        self._buffer, self._raw = bytearray(), bytearray()
+        # The raw page is placed when it is full, so the last and least full one ends the file.
+        self._raw_page = bytearray()
+        self._waiting: list[Group] = []
+        self._first_row = 0
+
+    @property
+    def pages(self) -> int:
+        return len(self._used)
+
+    def add(self, entry: Entry) -> None:
+        parts, size, raw = entry
+        room = self.settings.page_size - LENGTH.size
+        if self._blob_used + size > room or len(self._raw) + len(raw) > room:
+            self._close_group()
+        buffer = self._buffer
+        buffer += LENGTH.pack(size)
+        for part in parts:
+            if len(part) < _UNBUFFERED_BYTES:
+                buffer += part
+            else:
+                self._write_blobs(part)
+        if len(buffer) >= _BUFFER_BYTES:
+            self._write_blobs()
+        self._blob_used += LENGTH.size + size
+        self._raw += LENGTH.pack(len(raw)) + raw
+        self._rows += 1
+
+    def finish(self) -> None:
+        """Complete the file, and close it."""
+        self._close_group()
+        self._place_raw_page()
+        header = Header(self.settings, self._shard_id, self._groups, self._used, self._checksums)
+        start = header.to_bytes()
+        if len(start) > self.settings.header_size:
+            raise header_too_small(len(start), self.settings.header_size)
+        write_at(self._file.fileno(), 0, start)
+        # MindSpore takes a file that ends in "ENCRYPT" for an encrypted one.
+        write_at(self._file.fileno(), self._file.seek(0, os.SEEK_END), b"\0")
+        self.close()
+
+    def close(self) -> None:
+        self._file.close()
+
+    def _write_blobs(self, part: Buffer = b"") -> None:
+        """Write what is in the buffer, and then `part`."""
+        start = self.settings.page_start(self.pages) + self._blob_written
+        self._blob_written += write_at(self._file.fileno(), start, self._buffer, part)
+        self._blob_checksum = deflate.crc32(part, deflate.crc32(self._buffer, self._blob_checksum))
+        self._buffer.clear()
+
+    def _close_group(self) -> None:
+        if not self._rows:
+            return
+        self._write_blobs()
+        blob_page = self._add_page(self._blob_used, self._blob_checksum)
+        if len(self._raw_page) + len(self._raw) > self.settings.page_size:
+            self._place_raw_page()
+        start, stop = len(self._raw_page), len(self._raw_page) + len(self._raw)
+        self._waiting.append(Group(self._first_row, self._rows, blob_page, -1, start, stop))
+        self._raw_page += self._raw
+        self._raw.clear()
+        self._first_row += self._rows
+        self._rows = self._blob_used = self._blob_written = self._blob_checksum = 0
+
+    def _place_raw_page(self) -> None:
+        if not self._waiting:
+            return
+        write_at(self._file.fileno(), self.settings.page_start(self.pages), self._raw_page)
+        page = self._add_page(len(self._raw_page), deflate.crc32(self._raw_page))
+        self._groups += [group._replace(raw_page=page) for group in self._waiting]
+        self._raw_page.clear()
+        self._waiting.clear()
+
+    def _add_page(self, used: int, checksum: int) -> int:
+        if self._is_kept:
+            start_flush(self._file.fileno(), self.settings.page_start(self.pages), used)
+        self._used.append(used)
+        self._checksums.append(checksum)
+        return self.pages - 1
+
+
+def header_too_small(needed: int, size: int) -> ArgumentError:
+    return ArgumentError(
+        f"a shard's header needs at least {needed} bytes, but header_size is {size}; "
+        "raise header_size or page_size, or use more shards"
+    )
