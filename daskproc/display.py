@@ -5,12 +5,15 @@ Styles are inline, and colours are the page's own or translucent, so that any th
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 
 _LONGEST_TEXT = 2000
+_BLOCKS, _WIDEST_SPARKLINE, _MOST_BARS = " ▁▂▃▄▅▆▇█", 64, 320
+_ACCENT = "#3b82c4"
 _TABLE = "border-collapse:collapse;table-layout:auto;margin:0;color:inherit"
 _ROW = "background:transparent"
 _CELL = "padding:2px 8px;vertical-align:top;font-variant-numeric:tabular-nums"
@@ -41,7 +44,7 @@ class Summary:
         # The classes keep MathJax from typesetting a name with dollar signs in it.
         return (
             '<div class="tex2jax_ignore mathjax_ignore" '
-            'style="border-left:3px solid #3b82c4;padding-left:4px;margin:4px 0">'
+            f'style="border-left:3px solid {_ACCENT};padding-left:4px;margin:4px 0">'
             f'<div style="font-weight:bold;padding:2px 8px">{_html(self.title)}</div>'
             '<div style="display:flex;flex-wrap:wrap;gap:8px 24px;align-items:flex-start">'
             f'<table style="{_TABLE}">{rows}</table>{"".join(extras)}</div></div>'
@@ -80,21 +83,56 @@ class Grid:
         return f'<div style="overflow:auto;max-width:100%;max-height:32em">{table}</div>'
 
 
+@dataclass(frozen=True)
+class Bars:
+    """A histogram, with the values at its two ends."""
+
+    counts: Sequence[int]
+    low: str
+    high: str
+
+    def text(self) -> str:
+        heights = self._heights(_WIDEST_SPARKLINE)
+        line = "".join(_BLOCKS[math.ceil(height * (len(_BLOCKS) - 1))] for height in heights)
+        return f"  {self.low} |{line}| {self.high}"
+
+    def html(self) -> str:
+        heights = self._heights(_MOST_BARS)
+        # A bar that holds anything is tall enough to be seen.
+        outline = "".join(f"V{1 - (height and max(height, 0.01)):.3f}h1" for height in heights)
+        return (
+            f'<div style="width:320px;padding:2px 8px"><svg viewBox="0 0 {len(heights)} 1" '
+            'preserveAspectRatio="none" style="display:block;width:100%;height:150px">'
+            f'<path d="M0 1{outline}V1z" fill="{_ACCENT}"/></svg>'
+            f'<div style="display:flex;justify-content:space-between;{_LABEL}">'
+            f"<span>{_html(self.low)}</span><span>{_html(self.high)}</span></div></div>"
+        )
+
+    def _heights(self, most: int) -> list[float]:
+        step = math.ceil(len(self.counts) / most)
+        sums = [sum(self.counts[at : at + step]) for at in range(0, len(self.counts), step)]
+        tallest = max(*sums, 1)
+        return [count / tallest for count in sums]
+
+
+Panel = Grid | Bars
+
+
 class Displayed(ABC):
     """Gives a class a rich display and a plain one, from its `_summary`."""
 
     @abstractmethod
     def _summary(self) -> Summary: ...
 
-    def _grids(self) -> Sequence[Grid]:
-        """Tables to show with the summary."""
+    def _panels(self) -> Sequence[Panel]:
+        """Tables and charts to show with the summary."""
         return ()
 
     def _repr_html_(self) -> str:
-        return self._summary().html(*(grid.html() for grid in self._grids()))
+        return self._summary().html(*(panel.html() for panel in self._panels()))
 
     def __repr__(self) -> str:
-        return "\n".join([self._summary().text(), *(grid.text() for grid in self._grids())])
+        return "\n".join([self._summary().text(), *(panel.text() for panel in self._panels())])
 
 
 def _printable(value: object) -> str:

@@ -14,14 +14,20 @@ from daskproc.settings import active_client
 _QUIET_SECONDS = 0.5  # a job that ends sooner shows nothing
 
 
-def compute(collection: Any, label: str) -> Any:
-    """Compute `collection`, or a tuple of them. A terminal or a notebook gets a progress bar."""
+def compute(collection: Any, label: str, *, local: bool = False) -> Any:
+    """Compute `collection`, or a tuple of them. A terminal or a notebook gets a progress bar.
+
+    `local` keeps the work in this process, where its data is, even if there is a cluster.
+    """
+    client = active_client()
+    scheduler = "threads" if local and client else None
     bar = _new_bar(label)
     if bar is None:
-        return dask.compute(collection)[0]
+        return dask.compute(collection, scheduler=scheduler)[0]
     with bar:
-        client = active_client()
-        return _on_cluster(collection, client, bar) if client else _locally(collection, bar)
+        if client and not local:
+            return _on_cluster(collection, client, bar)
+        return _locally(collection, scheduler, bar)
 
 
 def _new_bar(label: str) -> Any:
@@ -51,13 +57,14 @@ def _advance(bar: Any, done: int, total: int) -> None:
     bar.update(done - bar.n)
 
 
-def _locally(collection: Any, bar: Any) -> Any:
+def _locally(collection: Any, scheduler: str | None, bar: Any) -> Any:
     def after_task(_key: Any, _result: Any, _graph: Any, state: Any, _worker: Any) -> None:
         done = len(state["finished"])
         _advance(bar, done, done + sum(len(state[k]) for k in ("ready", "waiting", "running")))
 
-    with Callback(posttask=after_task):
-        return dask.compute(collection)[0]
+    # Entering the callback as a context would attach it to other threads' computations too.
+    callbacks = [*Callback.active, Callback(posttask=after_task)._callback]
+    return dask.compute(collection, scheduler=scheduler, callbacks=callbacks)[0]
 
 
 def _on_cluster(collection: Any, client: Any, bar: Any) -> Any:
@@ -72,7 +79,8 @@ def _on_cluster(collection: Any, client: Any, bar: Any) -> Any:
     futures = futures_of(started)
     try:
         if futures:
-            client.sync(Feed(futures, client.scheduler.address, interval="200ms").listen)
+            feed = Feed(futures, client.scheduler.address, "200ms")  # type: ignore[no-untyped-call]
+            client.sync(feed.listen)
         return dask.compute(started)[0]
     finally:
         # A traceback would keep the futures, and with them the job, alive after Ctrl-C.

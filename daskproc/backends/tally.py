@@ -7,6 +7,8 @@ order, and NumPy and the kernel agree, to the bit.
 from __future__ import annotations
 
 import itertools
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -41,6 +43,29 @@ class Tally:
             self.totals + other.totals,
             self.squares + other.squares,
         )
+
+    @staticmethod
+    def stacked(tallies: Sequence[Tally]) -> Tally:
+        """The rows of all of `tallies`, one after another."""
+        columns = zip(*(vars(tally).values() for tally in tallies), strict=True)
+        return Tally(*map(np.concatenate, columns))
+
+    def moments(self) -> NDArray[np.float64]:
+        """The (rows, 2) means and standard deviations of the finite values; NaN without any."""
+        unit = fraction_bits(self.extremes.dtype)
+        finite = (self.sizes - self.counts[:, COUNTED.index("nan") :].sum(axis=1)).tolist()
+        rows = zip(finite, self.totals.tolist(), self.squares.tolist(), strict=True)
+        return np.array([_moments(*row, unit) for row in rows]).reshape(-1, 2)
+
+
+def _moments(count: int, total: int, squares: int, unit: int) -> tuple[float, float]:
+    if not count:
+        return math.nan, math.nan
+    # The variance may be past what a float holds, so its root is taken in integers, to 96 bits.
+    spread = count * squares - total * total
+    shift = spread.bit_length() // 2 - 96
+    root = math.isqrt(spread >> 2 * shift if shift > 0 else spread << -2 * shift)
+    return total / (count << unit), math.ldexp(root / count, shift - unit)
 
 
 def fraction_bits(dtype: np.dtype[Any]) -> int:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from daskproc.errors import ArgumentTypeError
 from daskproc.percentiles.api import percentile
 
 # The values that no colour scale can show: each one's test, and a colour that the scales lack.
-MARKS = {
+MARKS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "NaN": (np.isnan, "#e535ab"),
     "+inf": (np.isposinf, "#ff5a1f"),
     "-inf": (np.isneginf, "#00c2ff"),

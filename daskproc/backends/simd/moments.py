@@ -30,7 +30,7 @@ Sums = tuple[int, int, int, int, int, int, int, int, int]
 
 
 @inlined
-def _plus(sums: Sums, low: int, middle: int, high: int) -> Sums:
+def _plus(sums: Sums, low: Any, middle: Any, high: Any) -> Sums:
     return (
         sums[0] + low,
         sums[1] + middle,
