@@ -47,6 +47,13 @@ class Sampler(Displayed):
     # Whether the child stays at its first epoch.
     _freezes_child: ClassVar[bool] = False
 
+    def __init_subclass__(cls) -> None:
+        if not cls.__module__.startswith(f"{__package__}."):
+            raise ArgumentTypeError(
+                "a sampler of your own is a function of (n_rows, epoch) given to "
+                "dp.samplers.Custom, not a subclass"
+            )
+
     def __post_init__(self) -> None:
         if self.num_samples is not None:
             self._keep(num_samples=checks.whole("num_samples", self.num_samples) or None)

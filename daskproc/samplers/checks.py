@@ -28,15 +28,23 @@ def flag(name: str, value: Any) -> bool:
 
 def column(name: str, values: Any, kinds: str, what: str) -> NDArray[Any]:
     """A private, one-dimensional copy of `values`, whose dtype is one of `kinds`."""
+    if np.ma.is_masked(values):
+        raise ArgumentError(f"{name} have masked entries; fill them, or leave them out")
     try:
         array = np.array(values)
     except ValueError:  # nested lists of several lengths
         array = np.array(None)
-    if array.dtype.kind == "O" and array.ndim == 1 and all(isinstance(v, str) for v in array):
-        array = array.astype(str)
+    # pandas gives text as objects, and h5py as bytes.
+    is_text = array.dtype.kind in "OST" and all(isinstance(v, str | bytes) for v in array.flat)
+    if is_text and array.ndim == 1:
+        array = np.array([_as_str(text) for text in array], str)
     if array.ndim != 1 or (array.size and array.dtype.kind not in kinds):
         raise ArgumentTypeError(f"{name} must be a flat list of {what}, not {reprlib.repr(values)}")
     return array
+
+
+def _as_str(text: str | bytes) -> str:
+    return text if isinstance(text, str) else text.decode(errors="surrogateescape")
 
 
 def row_numbers(name: str, values: Any) -> Ids:

@@ -101,7 +101,8 @@ def as_sampler(given: Any) -> Sampler:
     """`given` itself, a `Subset` for a list of row numbers, or a `Custom` for a function."""
     if isinstance(given, Sampler):
         return given
-    if isinstance(given, np.ndarray | Sequence) and not isinstance(given, str | bytes):
+    is_list = isinstance(given, Sequence) or hasattr(given, "__array__")
+    if is_list and not isinstance(given, str | bytes):
         return Subset(given)
     if callable(given) and not isinstance(given, type):
         return Custom(given)

@@ -125,7 +125,9 @@ def _sampler_of(document: Any) -> Any:
 
 def _recipe(node: Mapping[str, Any], seed: int, labels: Any) -> tuple[type[Sampler], Any]:
     """The class and the arguments of one sampler."""
-    given = {key: value for key, value in node.items() if key != "child_sampler"}
+    given = {key: _whole_if_so(value) for key, value in node.items() if key != "child_sampler"}
+    if isinstance(given.get("indices"), list):
+        given["indices"] = list(map(_whole_if_so, given["indices"]))
     version = given.pop(_VERSION_KEY, _VERSION)
     if version != _VERSION:
         raise ArgumentError(
@@ -156,6 +158,12 @@ def _recipe(node: Mapping[str, Any], seed: int, labels: Any) -> tuple[type[Sampl
     return kind, given
 
 
+def _whole_if_so(value: Any) -> Any:
+    """JSON has one kind of number, and some writers spell 500 as 500.0. A large one is rounded."""
+    is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
+    return int(value) if is_whole else value
+
+
 def _kind(name: Any) -> type[Sampler]:
     if name is None:
         raise ArgumentError(
@@ -163,7 +171,7 @@ def _kind(name: Any) -> type[Sampler]:
             "function; make it again with dp.samplers.Custom"
         )
     for known, kind in _KINDS.items():
-        if str(name).casefold() in (known.casefold(), kind.__name__.casefold()):
+        if str(name).strip().casefold() in (known.casefold(), kind.__name__.casefold()):
             return kind
     raise ArgumentError(f"sampler_name {reprlib.repr(name)} is none of {', '.join(_KINDS)}")
 

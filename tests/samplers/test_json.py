@@ -36,6 +36,11 @@ def test_other_spellings_of_a_shard(keys, expected):
     assert from_json(node | keys) == expected
 
 
+def test_whole_numbers_may_have_a_point():
+    text = '{"sampler_name": " subset ", "indices": [7.0, 2, 1e1], "num_samples": 3.0}'
+    assert from_json(text).ids(11).tolist() == [7, 2, 10]
+
+
 def test_the_deepest_chain_that_is_written_is_read():
     sampler = None
     for _ in range(serial.DEEPEST):
@@ -58,6 +63,7 @@ def test_the_deepest_chain_that_is_written_is_read():
         ('{"sampler_name": "Random", "shuffle_mode": 3}', "shuffle_mode 3"),
         ('{"sampler_name": "Random", "child_sampler": [{}, {}]}', "list of one"),
         ('{"sampler_name": "Random", "daskproc_format": 2}', "upgrade"),
+        ('{"sampler_name": "Random", "seed": 1e17}', "whole number"),
         ('{"sampler_name": "Subset"}', "needs the key 'indices'"),
         ('{"sampler_name": "PKSampler", "num_val": 2}', "labels"),
         ('{"sampler_name": "Distributed", "shuffle": true, "shuffle_mode": 0}', "contradicts"),

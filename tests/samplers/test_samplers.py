@@ -160,6 +160,13 @@ def test_pk_keeps_its_order_of_classes():
     assert list(labels[first[::2]]) == list(labels[first[1::2]])
 
 
+@pytest.mark.parametrize("dtype", [object, None])
+def test_labels_may_be_bytes(dtype):
+    names = ["pore", "grain", "pore", "µ"]
+    assert PK(2, np.array([name.encode() for name in names], dtype)) == PK(2, names)
+    assert PK(2, np.array(names, dtype or "T")) == PK(2, names)
+
+
 def test_pk_under_a_child_uses_the_labels_of_the_rows():
     labels = np.arange(60) % 3
     child = Random(seed=1, num_samples=30)
@@ -260,6 +267,8 @@ def test_display():
         (lambda: WeightedRandom([-1, 2]), ValueError, "weight 0 is -1"),
         (lambda: WeightedRandom([0, 0]), ValueError, "above 0"),
         (lambda: WeightedRandom([1, 1]).count(1), ValueError, "2 weights for only 1"),
+        (lambda: WeightedRandom(np.ma.masked_less([1, 2], 2)), ValueError, "masked"),
+        (lambda: type("Mine", (Random,), {"__module__": "job"}), TypeError, "Custom"),
         (lambda: PK(1, [0, 1]).count(3), ValueError, "2 labels for 3 rows"),
         (lambda: PK(1, [0, np.nan]), ValueError, "label 1 is nan"),
         (lambda: SkipFirstEpoch(11).count(10), ValueError, "divmod"),
