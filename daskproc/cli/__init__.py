@@ -11,7 +11,7 @@ from typing import NoReturn
 import click
 
 from daskproc import __version__
-from daskproc.cli import commands
+from daskproc.cli import commands, running
 from daskproc.errors import DaskprocError
 
 _COMMANDS = [
@@ -35,6 +35,8 @@ def main() -> None:
         error.show()
         sys.exit(error.exit_code)
     except click.ClickException as error:
+        if running.is_spare_rank():
+            sys.exit(0)  # a failure here would make the launcher end the rank that tells why
         _fail(error.format_message(), error.exit_code)
     except click.Abort:
         _fail("interrupted", 130)

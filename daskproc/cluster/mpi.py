@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
 from typing import Any, NoReturn
@@ -35,8 +35,40 @@ _ranks_used = False
 
 @contextmanager
 def on_ranks(interface: str | None, timeout: float) -> Iterator[distributed.Client]:
-    world, initialize = _claim_ranks()
-    seats = world.allgather(Seat.here())
+    release_signals = signals.hold()  # a rank that left during the start would strand the others
+    try:
+        world, initialize = _claim_ranks()
+        seats = world.allgather(Seat.here())
+        interface = _checked_together(world, seats, interface)
+    except BaseException:
+        release_signals()
+        raise
+    if world.rank != CLIENT:
+        signals.leave_to_client()
+        prepare_server(timeout)
+        # A new worker process would import the user's script, and so start MPI again.
+        sys.modules["__main__"] = ModuleType("__main__")
+    address = _take_role(world, initialize, seats, interface, timeout)
+    if world.rank != CLIENT:
+        _meet(world, float("inf"))
+        sys.exit(0)
+
+    ready = False
+    try:
+        release_signals()
+        with connected(address, timeout, own_workers=world.size - FIRST_WORKER) as client:
+            ready = True
+            yield client
+    finally:
+        failure = sys.exception()
+        # A worker that has not joined yet cannot be told to stop.
+        is_early = isinstance(failure, KeyboardInterrupt) and not ready
+        if is_early or not _meet(world, _SECONDS_TO_CLOSE):
+            _abort(world, *_last_words(failure))
+
+
+def _checked_together(world: Any, seats: Sequence[Seat], interface: str | None) -> str:
+    """The interface to use. Every rank finds the same mistake, and one of them reports it."""
     try:
         if world.size <= FIRST_WORKER:
             raise ArgumentError(
@@ -44,18 +76,18 @@ def on_ranks(interface: str | None, timeout: float) -> Iterator[distributed.Clie
                 f"{world.size}; start it with `mpiexec -n 4`, from the MPI that mpi4py uses"
             )
         settings.memory_setting()
-        interface = common_interface(seats, interface)
+        return common_interface(seats, interface)
     except ArgumentError:
         if world.rank == min(CLIENT, world.size - 1):
             raise
         sys.exit(0)  # the job's status is that of the rank that tells why
 
+
+def _take_role(
+    world: Any, initialize: Any, seats: Sequence[Seat], interface: str, timeout: float
+) -> str:
+    """The scheduler's address: at once on the client, and on other ranks when they have served."""
     threads, memory = worker_share(seats, world.rank) if world.rank >= FIRST_WORKER else (1, 0)
-    if world.rank != CLIENT:
-        signals.leave_to_client()
-        prepare_server(timeout)
-        # A new worker process would import the user's script, and so start MPI again.
-        sys.modules["__main__"] = ModuleType("__main__")
     with dask.config.set(scheduler_address=None):
         try:
             initialize(
@@ -80,18 +112,7 @@ def on_ranks(interface: str | None, timeout: float) -> Iterator[distributed.Clie
             role = {SCHEDULER: "the scheduler", CLIENT: "the client"}.get(world.rank, "the worker")
             where = f"rank {world.rank} ({seats[world.rank].host})"
             _abort(world, f"{role} did not start on {where}: {root_cause(error)}")
-        address = dask.config.get("scheduler_address")
-    if world.rank != CLIENT:
-        _meet(world, float("inf"))
-        sys.exit(0)
-
-    try:
-        with connected(address, timeout, own_workers=world.size - FIRST_WORKER) as client:
-            yield client
-    finally:
-        failure = sys.exception()
-        if not _meet(world, _SECONDS_TO_CLOSE):
-            _abort(world, f"{failure!r}, and the ranks did not stop" if failure else "ranks hang")
+        return dask.config.get("scheduler_address")
 
 
 def _claim_ranks() -> tuple[Any, Any]:
@@ -121,9 +142,17 @@ def _meet(world: Any, seconds: float) -> bool:
     return True
 
 
-def _abort(world: Any, message: str) -> NoReturn:
+def _last_words(failure: BaseException | None) -> tuple[str, int]:
+    if isinstance(failure, KeyboardInterrupt):
+        return signals.described(failure)
+    if failure is None:
+        return "the work is done, but some ranks did not stop", 1
+    return str(failure) or type(failure).__name__, 1
+
+
+def _abort(world: Any, message: str, status: int = 1) -> NoReturn:
     sys.stdout.flush()
     print(f"error: {message}\n", end="", file=sys.stderr, flush=True)
     time.sleep(0.5)  # the launcher drops output that it has not passed on yet
-    world.Abort(1)
-    sys.exit(1)
+    world.Abort(status)
+    sys.exit(status)

@@ -63,7 +63,8 @@ def prepare_server(timeout: float) -> None:
         return
     # Errors reach the user through the client. Only that a worker was restarted would not.
     os.environ["DASK_LOGGING__DISTRIBUTED"] = "critical"  # for the workers' own processes
-    logging.getLogger("distributed").setLevel(logging.CRITICAL)
+    for library in ("distributed", "tornado", "asyncio"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
     nanny = logging.getLogger("distributed.nanny")
     nanny.setLevel(logging.WARNING)
     nanny.addFilter(lambda record: record.levelno == logging.WARNING)
@@ -113,6 +114,11 @@ def _plain_errors(client: distributed.Client) -> Iterator[None]:
             f"workers died {error.allowed_failures + 1} times in task {error.task}, most likely "
             "for lack of memory; lower daskproc.memory (--memory), or give them more"
         ) from error
+    except KeyboardInterrupt:
+        # The client's own event loop would print a traceback for each wait that was cut short.
+        loop: Any = client.loop
+        loop.asyncio_loop.set_exception_handler(lambda *_: None)
+        raise
     except NoWorkerError as error:
         raise ClusterError("all workers are gone, and none came back") from error
     except (CancelledError, distributed.comm.CommClosedError) as error:
