@@ -14,7 +14,7 @@ import h5py
 
 from daskproc.data import Data
 from daskproc.errors import ArgumentError, ArgumentTypeError, MissingFileError, ReadError
-from daskproc.patterns import Pattern
+from daskproc.patterns import Pattern, named_patterns
 from daskproc.readers import nexus, npy
 from daskproc.readers.contents import Entry
 from daskproc.readers.files import ZARR_MARKERS, is_url, reading
@@ -107,5 +107,7 @@ def identify(path: PathLike) -> tuple[str, Format]:
 
 def renamed(data: Data, dims: tuple[str, ...]) -> Data:
     """`data` with other axis names. Coordinates and patterns follow their axes."""
-    description = Description(data.shape, data.dims, dict(data._coords), data.patterns)
+    standard = named_patterns(data.dims, {})  # these follow from the new names instead
+    own = {name: p for name, p in data.patterns.items() if p != standard.get(name)}
+    description = Description(data.shape, data.dims, dict(data._coords), own)
     return description.renamed(dims).of(data._source, data.name)

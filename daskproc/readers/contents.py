@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,11 +12,16 @@ import numpy as np
 from daskproc.errors import DaskprocWarning, ReadError
 
 NUMERIC = "biufc"  # NumPy's kinds of dtype
+CF_SCALES = ("scale_factor", "add_offset")
 _MOST_LISTED = 20
 
 
 class SeveralArraysError(ReadError):
     """The file holds several arrays, and nothing says which is meant."""
+
+
+class ImageKeyWarning(DaskprocWarning):
+    """The file has an image key that cannot be used."""
 
 
 @dataclass(frozen=True)
@@ -53,5 +58,14 @@ def check_numeric(dtype: np.dtype[Any], where: str) -> None:
         raise ReadError(f"{where} holds values of type {dtype}; only numbers can be opened")
 
 
-def warn(message: str) -> None:
-    warnings.warn(message, DaskprocWarning, stacklevel=2)
+def warn_if_scaled(scales: Mapping[str, object], where: str) -> None:
+    """Say so if the file asks for a factor other than 1, or an offset other than 0."""
+    for name, value in scales.items():
+        if value is not None and str(value).removesuffix(".0") != (
+            "0" if "offset" in name else "1"
+        ):
+            warn(f"{where} has a {name} of {value}, which is not applied; values are as stored")
+
+
+def warn(message: str, category: type[DaskprocWarning] = DaskprocWarning) -> None:
+    warnings.warn(message, category, stacklevel=2)

@@ -77,29 +77,34 @@ class Stamp:
 
 
 class Recent(Generic[Key, Value]):
-    """The values that this process used last. Threads that want the same one make it once."""
+    """The values that this process used last. Threads that want the same one make it once.
 
-    def __init__(self, limit: int) -> None:
-        self._limit = limit
+    Their weights add up to at most `limit`, except that the latest is always kept.
+    """
+
+    def __init__(self, limit: int, weigh: Callable[[Value], int] = lambda _: 1) -> None:
+        self._room, self._weigh = limit, weigh
         self._values: OrderedDict[Key, Value] = OrderedDict()
         self._lock = threading.RLock()
 
     def get(self, key: Key, make: Callable[[], Value]) -> Value:
         with self._lock:
-            return self.put(key, self._values[key] if key in self._values else make())
-
-    def put(self, key: Key, value: Value) -> Value:
-        with self._lock:
-            self._values[key] = value
-            self._values.move_to_end(key)
-            if len(self._values) > self._limit:
-                self._values.popitem(last=False)
+            if key in self._values:
+                self._values.move_to_end(key)
+                return self._values[key]
+            value = self._values[key] = make()
+            self._room -= self._weigh(value)
+            while self._room < 0 and len(self._values) > 1:
+                self._remove(next(iter(self._values)))
             return value
 
     def drop(self, is_stale: Callable[[Value], bool]) -> None:
         with self._lock:
             for key in [key for key, value in self._values.items() if is_stale(value)]:
-                del self._values[key]
+                self._remove(key)
+
+    def _remove(self, key: Key) -> None:
+        self._room += self._weigh(self._values.pop(key))
 
 
 class Handle:

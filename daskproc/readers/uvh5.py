@@ -106,7 +106,7 @@ def entries(root: Node) -> list[Entry]:
 def open_data(root: Node, dataset: str | None) -> Data | None:
     """The visibilities, flags or sample counts; None for another dataset or kind of file."""
     name = _ARRAYS[0] if dataset is None else dataset.strip("/")
-    node = root.dataset(name) if name in _ARRAYS and root.dataset("Header/time_array") else None
+    node = root.dataset(name) if name in _ARRAYS and root.find("Header/time_array") else None
     if node is None:
         return None
     path = root.files[0]

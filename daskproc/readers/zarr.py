@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import posixpath
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,22 +16,53 @@ from numpy.typing import NDArray
 from daskproc.data import Coordinate, Data
 from daskproc.errors import MissingFileError, ReadError
 from daskproc.readers import metadata
-from daskproc.readers.contents import NUMERIC, Entry, absent, check_numeric, several
+from daskproc.readers.contents import (
+    CF_SCALES,
+    NUMERIC,
+    Entry,
+    absent,
+    check_numeric,
+    several,
+    warn_if_scaled,
+)
 from daskproc.readers.files import Recent, Stamp, is_url, reading
 from daskproc.sources import StoredSource
 
 MAX_NODES = 10_000
 MAX_DEPTH = 16
+_VERSION_FACTS = ("ETag", "etag", "mtime", "created", "CRC")  # as fsspec's systems name them
+_MOST_PARTS_OF_A_LEVEL = 3  # of its path in an OME image, such as "scale0/image"
 _OLD_OME_AXES = ("t", "c", "z", "y", "x")  # before version 0.3, which began to name them
 
 Array = zarr.Array[Any]
 
 
 @dataclass(frozen=True)
+class _RemoteStamp:
+    """A metadata file at a URL, as it was when it was opened."""
+
+    url: str
+    key: str
+
+    @classmethod
+    def of(cls, url: str) -> _RemoteStamp:
+        system, path = fsspec.url_to_fs(url)
+        facts = system.info(path)  # its other facts can depend on what the file system has cached
+        version = next((facts[name] for name in _VERSION_FACTS if facts.get(name)), None)
+        return cls(url, f"{facts.get('size')} {version}")
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        yield
+        if self.of(self.url) != self:
+            raise ReadError(f"{self.url} has changed since it was opened; open it again")
+
+
+@dataclass(frozen=True)
 class ZarrStore:
     location: str
     name: str
-    state: Stamp | str  # of the metadata file
+    state: Stamp | _RemoteStamp  # of the metadata file
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     grain: tuple[int, ...]
@@ -40,8 +72,7 @@ class ZarrStore:
         return () if is_url(self.location) else (self.location,)
 
     def read(self, box: tuple[slice, ...]) -> NDArray[Any]:
-        guard = self.state.unchanged() if isinstance(self.state, Stamp) else nullcontext()
-        with guard, reading(f"a chunk of {_joined(self.location, self.name)}"):
+        with reading(f"a chunk of {_joined(self.location, self.name)}"), self.state.unchanged():
             return np.asarray(_arrays.get(self, self._open)[box], self.dtype)
 
     def _open(self) -> Array:
@@ -57,10 +88,8 @@ _arrays: Recent[ZarrStore, Array] = Recent(64)
 def entries(location: str) -> list[Entry]:
     with reading(location):
         root = _root(location)
-        return [
-            _entry(a)
-            for a in ([root] if isinstance(root, zarr.Array) else _arrays_in(root, location, True))
-        ]
+        arrays = [root] if isinstance(root, zarr.Array) else _arrays_in(root, location, True)
+        return [_entry(array) for array in arrays]
 
 
 def open_data(location: str, dataset: str | None) -> Data:
@@ -69,7 +98,9 @@ def open_data(location: str, dataset: str | None) -> Data:
         array = _without_pickle(_choose(root, location, dataset), location)
         where = _joined(location, array.path)
         check_numeric(array.dtype, where)
-        state = _state(f"{where}/{'zarr.json' if array.metadata.zarr_format == 3 else '.zarray'}")
+        warn_if_scaled({key: array.attrs.get(key) for key in CF_SCALES}, where)
+        marker = _joined(where, "zarr.json" if array.metadata.zarr_format == 3 else ".zarray")
+        state = _RemoteStamp.of(marker) if is_url(marker) else Stamp.of(marker)
         store = ZarrStore(location, array.path, state, array.shape, array.dtype, array.chunks)
         description = metadata.restore_for(array.shape, array.attrs.get(metadata.KEY), where)
         description = description or _describe(array, location)
@@ -77,14 +108,17 @@ def open_data(location: str, dataset: str | None) -> Data:
 
 
 def _joined(location: str, name: str) -> str:
-    return f"{location}/{name}" if name else location
+    before, path, after = _split(location)
+    return f"{before}{path}{'/' * (not path.endswith('/'))}{name}{after}" if name else location
 
 
-def _state(location: str) -> Stamp | str:
+def _split(location: str) -> tuple[str, str, str]:
+    """The part with the path, and those around it, of a chain like `zip://a::s3://b/c.zip`."""
     if not is_url(location):
-        return Stamp.of(location)
-    system, path = fsspec.url_to_fs(location)
-    return str(system.ukey(path))
+        return "", location, ""
+    parts = location.split("::")
+    at = next(at for at, part in enumerate(parts) if "://" in part)
+    return "::".join([*parts[:at], ""]), parts[at], "::".join(["", *parts[at + 1 :]])
 
 
 def _root(location: str) -> Array | zarr.Group:
@@ -154,11 +188,13 @@ def _ome(group: zarr.Group) -> Any:
 
 
 def _describe(array: Array, location: str) -> metadata.Description:
-    parent, name = _parent(_joined(location, array.path))
-    for image in _ome(parent).get("multiscales", []) if parent is not None else []:
-        for level in image["datasets"]:
-            if level["path"] == name:
-                return _describe_image(array.shape, image, level)
+    parents = list(_parents(_joined(location, array.path)))
+    for group, path in parents:
+        for image in _ome(group).get("multiscales", []):
+            for level in image["datasets"]:
+                if level["path"] == path:
+                    return _describe_image(array.shape, image, level)
+    parent, name = parents[0] if parents else (None, "")
     names: Any = getattr(array.metadata, "dimension_names", None) or array.attrs.get(
         "_ARRAY_DIMENSIONS"
     )
@@ -172,12 +208,18 @@ def _describe(array: Array, location: str) -> metadata.Description:
     return metadata.Description(array.shape, dims, coords)
 
 
-def _parent(location: str) -> tuple[zarr.Group | None, str]:
-    folder, name = posixpath.split(location)
-    try:
-        return zarr.open_group(folder, mode="r"), name
-    except (OSError, ValueError):  # no group, or not ours to see
-        return None, name
+def _parents(location: str) -> Iterator[tuple[zarr.Group, str]]:
+    """The nearest groups above `location`, each with the path from it."""
+    before, path, after = _split(location)
+    folder, *names = path.rsplit("/", _MOST_PARTS_OF_A_LEVEL)
+    for kept in reversed(range(len(names))):
+        above = "/".join([folder, *names[:kept]]) or "/"
+        if above.endswith((":", ":/")):  # the root of an archive, or no place at all
+            above = above.rstrip("/") + "//"
+        try:
+            yield zarr.open_group(before + above + after, mode="r"), "/".join(names[kept:])
+        except (OSError, ValueError):  # no group, or not ours to see
+            return
 
 
 def _describe_image(shape: tuple[int, ...], image: Any, level: Any) -> metadata.Description:

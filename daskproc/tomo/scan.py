@@ -105,9 +105,10 @@ def _as_stack(data: Data) -> Data:
     """One image, projections or stored sinograms, with the axes (angle, y, x)."""
     if data.ndim == 2:
         return Data(ArraySource(data.array[None]), TOMO_DIMS, name=data.name)
-    if angle_axis(data.dims):
-        dims = (data.dims[1], data.dims[0], data.dims[2])
-        data = Data(ArraySource(data.array.swapaxes(0, 1)), dims, data._coords, name=data.name)
+    if axis := angle_axis(data.dims):
+        order = (axis, *(other for other in range(3) if other != axis))
+        dims = tuple(data.dims[n] for n in order)
+        data = Data(ArraySource(data.array.transpose(order)), dims, data._coords, name=data.name)
     return readers.renamed(data, TOMO_DIMS)
 
 

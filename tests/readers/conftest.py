@@ -1,6 +1,10 @@
+import warnings
+
 import pytest
 
+from daskproc.errors import DaskprocWarning
 from daskproc.readers.hdf5.store import Hdf5Store
+from tests.readers.build import write
 
 
 @pytest.fixture
@@ -16,3 +20,16 @@ def no_h5py_reads(monkeypatch):
 @pytest.fixture(scope="session")
 def public(shared):
     return shared / "data"
+
+
+@pytest.fixture
+def h5(tmp_path):
+    """A function that writes a nested dict as an HDF5 file, and gives its path."""
+    return lambda tree, name="a.h5": write(tmp_path / name, tree)
+
+
+@pytest.fixture(autouse=True)
+def _no_stray_warnings():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", DaskprocWarning)
+        yield

@@ -21,14 +21,16 @@ COMPRESSORS = {
     "none": {},
     "gzip": {"compression": "gzip"},
     "zstd": dict(hdf5plugin.Zstd()),
+    "lzf": {"compression": "lzf"},
+    "lz4": dict(hdf5plugin.LZ4()),
+    "lz4-blocks": dict(hdf5plugin.LZ4(nbytes=200)),
     "blosc": dict(hdf5plugin.Blosc(cname="lz4")),
     "blosc-zstd-bits": dict(hdf5plugin.Blosc(cname="zstd", shuffle=hdf5plugin.Blosc.BITSHUFFLE)),
     "bitshuffle-lz4": dict(hdf5plugin.Bitshuffle(cname="lz4")),
     "bitshuffle-zstd": dict(hdf5plugin.Bitshuffle(nelems=16, cname="zstd")),
 }
 OTHER_FILTERS = {
-    "lzf": {"compression": "lzf"},
-    "lz4": dict(hdf5plugin.LZ4()),
+    "bzip2": dict(hdf5plugin.BZip2()),
     "snappy": dict(hdf5plugin.Blosc(cname="snappy")),
     "scaleoffset": {"scaleoffset": 0},
 }

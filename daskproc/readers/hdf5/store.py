@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 
 from daskproc.errors import ReadError
 from daskproc.readers.files import Recent, Stamp, handle, reading
-from daskproc.readers.hdf5 import virtual
+from daskproc.readers.hdf5 import fallback, virtual
 from daskproc.readers.hdf5.direct import DirectReader, fill_value, slices
 from daskproc.readers.hdf5.tree import Node, open_file, open_tree
 from daskproc.readers.hdf5.virtual import Box
@@ -35,31 +36,35 @@ class Hdf5Store:
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     grain: tuple[int, ...]
+    raw_files: tuple[Stamp, ...] = ()  # of a dataset with external storage
     sources_digest: str | None = None  # of a virtual dataset
     linked_from: tuple[str, ...] = field(default=(), compare=False)
 
     @classmethod
     def describe(cls, node: Node, within: tuple[Any, ...] = ()) -> Hdf5Store:
         """The store of a dataset. `within` holds the virtual datasets that it is a source of."""
-        dataset, grain = node.h5, (1,) * len(node.shape)
-        if dataset.id.get_create_plist().get_nfilters():
-            grain = dataset.chunks
-        if dataset.file.mode != "r":  # the caller has it open, and closing our handle would flush
-            dataset.file.flush()
-        file = Stamp.of(node.files[-1])
-        store = cls(file, node.name, node.shape, node.dtype, grain, None, node.files[:-1])
-        if not dataset.is_virtual:
+        dataset, path = node.h5, node.files[-1]
+        creation = dataset.id.get_create_plist()
+        grain = creation.get_chunk() if creation.get_nfilters() else (1,) * len(node.shape)
+        if (holder := node.tree.file(path)).mode != "r":
+            holder.flush()  # the caller has it open, and closing our handle would change it
+        size = math.prod(node.shape) * dataset.id.get_type().get_size()
+        raw = fallback.raw_files(creation, path, node.name, size)
+        store = cls(Stamp.of(path), node.name, node.shape, node.dtype, grain, raw)
+        store = replace(store, linked_from=node.files[:-1])
+        if creation.get_layout() != h5py.h5d.VIRTUAL:
             return store
         mosaic = _Mosaic.of(node, within)
         store = replace(store, grain=mosaic.grain(len(grain)), sources_digest=mosaic.digest())
-        _mosaics.put(store, mosaic)
+        _mosaics.get(store, lambda: mosaic)
         return store
 
     @property
     def files(self) -> tuple[str, ...]:
         """Every file that the dataset depends on."""
         sources = self._mosaic().stores if self.sources_digest else []
-        paths = [*self.linked_from, self.file.path, *(p for s in sources for p in s.files)]
+        own = [file.path for file in (self.file, *self.raw_files)]
+        paths = [*self.linked_from, *own, *(path for source in sources for path in source.files)]
         return tuple(dict.fromkeys(paths))
 
     def read(self, box: tuple[slice, ...]) -> NDArray[Any]:
@@ -82,19 +87,16 @@ class Hdf5Store:
             return DirectReader.of(file[os.fsencode(self.dataset)])
 
     def _read_by_h5py(self, box: Box) -> NDArray[Any]:
-        with open_file(self.file.path) as file:
-            dataset = file[os.fsencode(self.dataset)]
-            try:
-                return np.asarray(dataset[slices(box)])
-            except OSError as error:
-                raise OSError(_missing_filter(dataset) or f"it is corrupt: {error}") from error
+        if self.sources_digest:
+            fallback.check_can_open(len(self.files))
+        values = fallback.read(self.file.path, self.dataset, slices(box), bool(self.raw_files))
+        self._check_sources()
+        return values
 
     def _read_virtual(self, box: Box, out: NDArray[Any]) -> NDArray[Any]:
         mosaic = self._mosaic()
         if mosaic.mappings is None:
-            out = self._read_by_h5py(box)
-            self._check_sources()
-            return out
+            return self._read_by_h5py(box)
         overlaps = [
             (mosaic.stores[n], *overlap)
             for n in mosaic.near(box)
@@ -104,11 +106,14 @@ class Hdf5Store:
             out[...] = mosaic.fill
         for store, place, part in overlaps:
             target = out[place].reshape(tuple(map(len, part)), copy=False)
-            if (values := store._read(part, target)) is not target:
+            buffer = target if store.dtype == out.dtype else np.empty(target.shape, store.dtype)
+            if (values := store._read(part, buffer)) is not target:
                 target[...] = values
         return out
 
     def _check_sources(self) -> None:
+        for file in self.raw_files:
+            file.check()
         for store in self._mosaic().stores if self.sources_digest else []:
             store.file.check()
             store._check_sources()
@@ -130,11 +135,9 @@ class Hdf5Store:
 
 def read_all(node: Node) -> NDArray[Any]:
     """A small dataset, such as an axis, with the same care as a large one."""
-    return (
-        Hdf5Store.describe(node).read((slice(None),) * len(node.shape))
-        if all(node.shape)
-        else np.empty(node.shape, node.dtype)
-    )
+    if not all(node.shape):
+        return np.empty(node.shape, node.dtype)
+    return Hdf5Store.describe(node).read((slice(None),) * len(node.shape))
 
 
 @dataclass(frozen=True)
@@ -158,7 +161,7 @@ class _Mosaic:
             if source.identity not in described:
                 described[source.identity] = Hdf5Store.describe(source, (*within, node.identity))
             stores.append(described[source.identity])
-            if mapping and source.dtype == node.dtype:
+            if mapping and np.can_cast(source.dtype, node.dtype):
                 mappings.append(mapping)
         fill = fill_value(node.h5)
         is_plain = len(mappings) == len(stores) and fill is not None
@@ -196,14 +199,9 @@ def _covers(places: list[tuple[slice, ...]], out: NDArray[Any]) -> bool:
     return bool(is_covered.all())
 
 
-def _missing_filter(dataset: h5py.Dataset) -> str | None:
-    creation = dataset.id.get_create_plist()
-    for number, _, _, name in map(creation.get_filter, range(creation.get_nfilters())):
-        if not h5py.h5z.filter_avail(number):
-            label = f"{number} {name.decode(errors='replace')}".strip()
-            return f"HDF5 filter {label} is missing; install its plugin and set HDF5_PLUGIN_PATH"
-    return None
+def _bytes_held(reader: DirectReader | None) -> int:
+    return 2048 + (reader.index.nbytes if reader else 0)
 
 
-_direct_readers: Recent[Hdf5Store, DirectReader | None] = Recent(64)
+_direct_readers: Recent[Hdf5Store, DirectReader | None] = Recent(64 << 20, _bytes_held)
 _mosaics: Recent[Hdf5Store, _Mosaic] = Recent(64)

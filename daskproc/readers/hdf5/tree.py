@@ -75,7 +75,8 @@ class Node:
 
     @property
     def h5(self) -> Any:
-        return self.tree.file(self.files[-1])[os.fsencode(self.name)]
+        found = h5py.h5o.open(self.tree.file(self.files[-1]).id, os.fsencode(self.name))
+        return h5py.Group(found) if self.is_group else h5py.Dataset(found)
 
     @property
     def basename(self) -> str:
@@ -186,10 +187,17 @@ def _locate(name: str, referrer: str, variable: str) -> str | None:
     """Search as HDF5 does, but not in the working folder, where a namesake may lie by chance."""
     folder = os.path.dirname(referrer)
     prefixes = os.environ.get(variable, "").replace("${ORIGIN}", folder).split(os.pathsep)
-    folders = [*filter(None, prefixes), folder, os.path.dirname(os.path.realpath(referrer))]
-    places = [name] if os.path.isabs(name) else []
-    relative = os.path.basename(name) if places else name
-    places += [str(Path(folder, relative).absolute()) for folder in folders]
+    if os.path.isabs(name):
+        if os.path.isfile(name):
+            return name
+        name = os.path.basename(name)
+
+    def folders() -> Iterator[str]:
+        yield from filter(None, prefixes)
+        yield folder
+        yield os.path.dirname(os.path.realpath(referrer))
+
+    places = (str(Path(folder, name).absolute()) for folder in folders())
     return next(filter(os.path.isfile, places), None)
 
 

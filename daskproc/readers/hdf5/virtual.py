@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import h5py
@@ -14,6 +15,8 @@ from daskproc.errors import ReadError
 from daskproc.readers.hdf5.tree import Broken, Node
 
 Box = tuple[range, ...]
+
+_LONGEST_GAP = 64  # how many numbered sources in a row can be told to be missing
 
 
 @dataclass(frozen=True)
@@ -40,14 +43,15 @@ class Mapping:
 def sources(node: Node) -> Iterator[tuple[Node, Mapping | None]]:
     """Each source of a virtual dataset, with its mapping if that is a plain one."""
     creation = node.h5.id.get_create_plist()
+    look_up = cache(lambda file, path: node.find_in_file(file, path, "HDF5_VDS_PREFIX"))
     for number in range(creation.get_virtual_count()):
         space = creation.get_virtual_vspace(number)
         if space.get_select_type() == h5py.h5s.SEL_NONE:
             continue
         origin_space = creation.get_virtual_srcspace(number)
         names = creation.get_virtual_filename(number), creation.get_virtual_dsetname(number)
-        for file, path in _expanded(names, space, node.shape):
-            source = node.find_in_file(file, path, "HDF5_VDS_PREFIX")
+        for file, path in _expanded(names, space, node.shape, look_up):
+            source = look_up(file, path)
             lead = f"the virtual dataset {node.path} in {node.files[-1]} needs {path} in {file}"
             if isinstance(source, Broken) or source.is_group:
                 cause = source.cause if isinstance(source, Broken) else "that is a group"
@@ -62,15 +66,26 @@ def sources(node: Node) -> Iterator[tuple[Node, Mapping | None]]:
             yield source, Mapping(target, origin) if is_plain else None
 
 
-def _expanded(names: tuple[str, str], space: Any, shape: tuple[int, ...]) -> Iterator[list[str]]:
+def _expanded(
+    names: tuple[str, str],
+    space: Any,
+    shape: tuple[int, ...],
+    look_up: Callable[[str, str], Node | Broken],
+) -> Iterator[list[str]]:
     """File and dataset names. Along an unlimited axis, `%b` stands for the number of a block."""
-    axis, blocks = _unlimited_axis(space), 1
-    if axis is not None and any("%b" in name.replace("%%", "") for name in names):
-        start, stride, _, _ = space.get_regular_hyperslab()
-        blocks = max(1, len(range(start[axis], shape[axis], stride[axis])))
-    for block in range(blocks):
+
+    def of_block(block: int) -> list[str]:
         meanings = {"%%": "%", "%b": str(block)}
-        yield ["".join(meanings.get(p, p) for p in re.split("(%[%b])", name)) for name in names]
+        return ["".join(meanings.get(p, p) for p in re.split("(%[%b])", name)) for name in names]
+
+    axis, blocks = _unlimited_axis(space), 1
+    if axis is not None and of_block(0) != of_block(1):
+        start, stride, _, _ = space.get_regular_hyperslab()
+        blocks = len(range(start[axis], shape[axis], stride[axis]))
+        # HDF5 ends the axis at the first block that is missing, even if later ones are there.
+        later = (look_up(*of_block(blocks + 1 + gap)) for gap in range(_LONGEST_GAP))
+        blocks += not blocks or any(isinstance(found, Node) for found in later)
+    return map(of_block, range(blocks))
 
 
 def _is_regular(space: Any) -> bool:

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import math
 import posixpath
 from dataclasses import replace
 
 from daskproc.data import Data
 from daskproc.errors import ReadError
 from daskproc.readers import metadata, uvh5
-from daskproc.readers.contents import Entry, absent, check_numeric, warn
+from daskproc.readers.contents import (
+    CF_SCALES,
+    Entry,
+    ImageKeyWarning,
+    absent,
+    check_numeric,
+    warn,
+    warn_if_scaled,
+)
 from daskproc.readers.hdf5.store import Hdf5Store
-from daskproc.readers.hdf5.tree import Broken, Node, open_tree
+from daskproc.readers.hdf5.tree import Broken, Node, open_tree, texts
 from daskproc.readers.nexus import tomography
 from daskproc.readers.nexus.axes import describe_signal, names_axes
 from daskproc.readers.nexus.signals import EXCHANGE_STACKS, Survey, broken_link
@@ -32,6 +41,7 @@ def open_data(path: str, dataset: str | None, as_scan: bool) -> Data:
         survey = Survey(root)
         signal = _signal(survey, dataset, 3 if as_scan else None)
         source = StoredSource.whole(Hdf5Store.describe(signal))
+        _warn_if_scaled(signal, survey.ancestors(signal)[0])
         saved = metadata.restore_for(signal.shape, signal.text(metadata.KEY), path)
         return (saved or _describe(survey, signal, as_scan)).of(source, signal.path)
 
@@ -41,11 +51,8 @@ def exchange_stack(path: str, beside: str | None, kind: str) -> str | None:
     folder, name = posixpath.split(beside or "/exchange/data")
     stack = posixpath.join(folder, EXCHANGE_STACKS[kind])
     with open_tree(path) as root:
-        return (
-            stack
-            if name == "data" and isinstance(root.find(folder), Node) and root.find(stack)
-            else None
-        )
+        is_there = name == "data" and isinstance(root.find(folder), Node) and root.find(stack)
+    return stack if is_there else None
 
 
 def _signal(survey: Survey, dataset: str | None, rank: int | None) -> Node:
@@ -62,6 +69,17 @@ def _signal(survey: Survey, dataset: str | None, rank: int | None) -> Node:
     return found
 
 
+def _warn_if_scaled(signal: Node, group: Node) -> None:
+    """NXdata keeps a scale in fields beside the signal, and netCDF in its attributes."""
+    scales = {key: signal.text(key) for key in (*CF_SCALES, "scaling_factor")}
+    if group.text("NX_class") == "NXdata":
+        for key in ("scaling_factor", "offset"):
+            field = group.dataset(f"{signal.basename}_{key}") or group.dataset(key)
+            if field and math.prod(field.shape) == 1:
+                scales[key] = next(iter(texts(field.h5[()])), None)
+    warn_if_scaled(scales, f"{signal.path} in {signal.files[0]}")
+
+
 def _describe(survey: Survey, signal: Node, as_scan: bool) -> metadata.Description:
     home = survey.ancestors(signal)[0]
     if home.text("NX_class") not in (None, "NXdata"):  # a detector, whose plot may be elsewhere
@@ -75,7 +93,7 @@ def _describe(survey: Survey, signal: Node, as_scan: bool) -> metadata.Descripti
     except ReadError as error:
         if as_scan:
             raise
-        warn(f"{error}; flats and darks cannot be told from projections")
+        warn(f"{error}; flats and darks cannot be told from projections", ImageKeyWarning)
         return plain
     if key is None and not as_scan:
         return plain

@@ -70,10 +70,15 @@ def _named_axes(signal: Node, group: Node) -> list[str | None]:
     is_stack = rank == 3 and signal.basename in ("data", *EXCHANGE_STACKS.values())
     if not listed and is_stack and is_exchange(group):  # the order that Data Exchange assumes
         return [signal.basename.replace("data", "theta"), "y", "x"]
-    if len(listed) == rank:
+    is_in_place = (
+        axis in (_indices(group, name, rank) or [axis]) for axis, name in enumerate(listed) if name
+    )
+    if len(listed) == rank and all(is_in_place):
         return listed
     names: list[str | None] = [None] * rank
-    for name in filter(None, listed):  # too few or too many: place those that can be placed
+    for name in filter(
+        None, listed
+    ):  # too few, too many or out of order: place those that can be placed
         scale = group.dataset(name)
         by_length = [axis for axis in range(rank) if scale and fits(scale, signal.shape[axis])]
         axes = _indices(group, name, rank) or by_length
@@ -92,16 +97,19 @@ def _numbered_axes(signal: Node, group: Node) -> list[str | None]:
         if (number := child.text("axis") or "").isdecimal() and 1 <= int(number) <= rank
     }
     # Writers disagree on whether axis 1 is the slowest or the fastest, so the lengths must say.
-    readings = {
-        tuple(scales[n].basename if n in scales else None for n in order)
-        for order in (range(1, rank + 1), range(rank, 0, -1))
-        if all(
-            fits(scales[n], size) or fits(scales[n], size + 1)  # or the edges of bins
-            for n, size in zip(order, signal.shape, strict=True)
-            if n in scales
-        )
-    }
-    return list(readings.pop()) if len(readings) == 1 else []
+    for spare in ((0,), (0, 1)):  # a scale of the edges of bins has one value to spare
+        readings = {
+            tuple(scales[n].basename if n in scales else None for n in order)
+            for order in (range(1, rank + 1), range(rank, 0, -1))
+            if all(
+                any(fits(scales[n], size + extra) for extra in spare)
+                for n, size in zip(order, signal.shape, strict=True)
+                if n in scales
+            )
+        }
+        if len(readings) == 1:
+            return list(readings.pop())
+    return []
 
 
 def _savu_patterns(group: Node, dims: tuple[str, ...]) -> dict[str, Pattern]:

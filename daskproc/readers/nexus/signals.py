@@ -14,6 +14,8 @@ from daskproc.readers.hdf5.tree import Broken, Node, groups_below, texts
 # Data Exchange keeps these beside the projections.
 EXCHANGE_STACKS = {"flats": "data_white", "darks": "data_dark"}
 _NOT_SIGNALS = ("NXmonitor", "NXlog")
+# A broken link with such a name may have been the signal, though nothing declares it.
+_DATA_NAMES = ("data", "visdata", "image", "images", "frames", "projections", "stack", "volume")
 
 
 class Survey:
@@ -105,9 +107,14 @@ class Survey:
 
     def _nothing_readable(self, broken: list[Broken]) -> ReadError:
         if broken:
-            return broken_link(self.file, broken[0])
-        others = [_with_cause(found) for group in self.groups for found in _broken(group)]
-        detail = f"; its broken links are: {listing(others)}" if others else ""
+            error, others = broken_link(self.file, broken[0]), self.entries()
+            return (
+                ReadError(f"{error}; the readable arrays are: {listing(others)}")
+                if others
+                else error
+            )
+        links = [_with_cause(found) for group in self.groups for found in _broken(group)]
+        detail = f"; its broken links are: {listing(links)}" if links else ""
         place = "" if self.root.path == "/" else f" in {self.root.path}"
         return ReadError(f"{self.file} holds no readable array of numbers{place}{detail}")
 
@@ -156,7 +163,7 @@ def _broken(group: Node) -> Iterator[Broken]:
 
 
 def _is_data(link: Broken) -> bool:
-    return posixpath.basename(link.path).rstrip("_0123456789") == "data"
+    return posixpath.basename(link.path).lower().rstrip("_0123456789") in _DATA_NAMES
 
 
 def _with_cause(link: Broken) -> str:

@@ -16,25 +16,30 @@ from daskproc.readers.nexus.signals import Survey, broken_link
 IMAGE_KEY = "image_key"
 TOMO_DIMS = ("angle", "y", "x")
 _ANGLE_NAME = re.compile(r"rotation|theta|angle|omega|(^|_)(rot|phi)($|_)", re.IGNORECASE)
+_SCATTERING_ANGLE = re.compile(r"(two|2)_?theta|polar|azimuth|scatter", re.IGNORECASE)
 
 
 def _is_angle(name: str) -> bool:
-    return _ANGLE_NAME.search(name) is not None
+    return bool(_ANGLE_NAME.search(name)) and not _SCATTERING_ANGLE.search(name)
 
 
 def angle_axis(dims: tuple[str, ...]) -> int:
-    """The axis of rotation: the first, unless the names put it second, as in stored sinograms."""
-    return int(_is_angle(dims[1]) and not _is_angle(dims[0]))
+    """The axis of rotation: the first, unless the names say otherwise, as in stored sinograms."""
+    return next((axis for axis, name in enumerate(dims) if _is_angle(name)), 0)
 
 
 def image_key(survey: Survey, signal: Node) -> Coordinate | None:
     """The key beside any link to `signal`, or else in its entry. A faulty one is an error."""
     count = signal.shape[0]
     beside = [group.child(IMAGE_KEY) for group in survey.holders(signal)]
+    entry = _entry(survey, signal)
+    if (plotted := entry.dataset("data/data")) and plotted.identity == signal.identity:
+        detector = entry.find("instrument/detector")  # where NXtomo puts it
+        beside += [detector.child(IMAGE_KEY)] if isinstance(detector, Node) else []
     keys = [key for key in beside if key]
     if not keys:
-        entry = _entry(survey, signal).path.rstrip("/") + "/"
-        inside = [group for group in survey.groups if f"{group.path}/".startswith(entry)]
+        prefix = entry.path.rstrip("/") + "/"
+        inside = [group for group in survey.groups if f"{group.path}/".startswith(prefix)]
         keys = [key for g in inside if (key := g.dataset(IMAGE_KEY)) and fits(key, count)]
     if not keys:
         return None

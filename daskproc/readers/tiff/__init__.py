@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from daskproc.data import Data
 from daskproc.errors import ReadError
+from daskproc.patterns import Pattern
 from daskproc.readers import metadata
 from daskproc.readers.files import Handle, Recent, Stamp, reading
 from daskproc.readers.runs import read_boxes
@@ -141,17 +142,22 @@ def open_data(location: str) -> Data:
     if location != paths[0] or math.prod(axes.values()) != count:
         axes = {"0": count}
     shape = (*axes.values(), *form.shape)
-    if stored is not None and _same_pages(
-        saved := metadata.restore(stored, paths[0]).shape, shape, form
-    ):
+    saved = () if stored is None else metadata.restore(stored, paths[0]).shape
+    if _same_pages(saved, shape, form):
         shape = saved
-    names = [None if name.isdigit() else name for name in axes]
-    description = metadata.restore_for(shape, stored, location)
-    description = description or metadata.Description(shape, metadata.axis_names(names + page_axes))
+    names = [None if name.isdigit() else name for name in axes] + page_axes
+    description = metadata.restore_for(shape, stored, location) or _describe(shape, names)
     grain = (1,) * len(shape) if is_raw else (1,) * (len(shape) - len(form.shape)) + form.shape
-    _stacks.put(digest, stack)
+    _stacks.get(digest, lambda: stack)
     store = TiffStore(location, digest, form, shape, grain)
     return description.of(StoredSource.whole(store), os.path.basename(location))
+
+
+def _describe(shape: tuple[int, ...], names: list[str | None]) -> metadata.Description:
+    dims, patterns = metadata.axis_names(names), {}
+    if dims[-3:] == ("y", "x", "sample"):  # the standard patterns would take colour for x
+        patterns = {"projection": Pattern(("y", "x")), "sinogram": Pattern((dims[0], "x"))}
+    return metadata.Description(shape, dims, patterns=patterns)
 
 
 def _same_pages(saved: tuple[int, ...], shape: tuple[int, ...], form: pages.Form) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 import math
 import struct
@@ -14,6 +15,8 @@ import numpy as np
 import tifffile
 
 from daskproc.readers.files import reading
+
+_SUBFILE_TYPE, _REDUCED = 254, 1  # a tag, and its bit for a smaller copy of another page
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,10 @@ def open_tiff(path: str) -> Iterator[Any]:
 
 
 def directories(tiff: Any) -> list[int]:
-    """Where each page's tags are. tifffile takes a chain that breaks off for a shorter one."""
+    """Where the tags of each page are, leaving out thumbnails.
+
+    tifffile would take a chain of pages that breaks off for a shorter one.
+    """
     layout, file = tiff.tiff, tiff.filehandle
 
     def number(at: int, code: str) -> int:
@@ -42,6 +48,12 @@ def directories(tiff: Any) -> list[int]:
             raise ValueError(f"the file is truncated after page {len(offsets) - 1}")
         file.seek(at)
         return struct.unpack(code, file.read(struct.calcsize(code)))[0]
+
+    def is_thumbnail(directory: int) -> bool:
+        first_tag = directory + layout.tagnosize  # tags are sorted, and none is lower than this
+        if number(first_tag, f"{tiff.byteorder}H") != _SUBFILE_TYPE:
+            return False
+        return bool(number(first_tag + 4 + layout.offsetsize, f"{tiff.byteorder}I") & _REDUCED)
 
     offsets: dict[int, None] = {}
     offset = number(8 if tiff.is_bigtiff else 4, layout.offsetformat)
@@ -53,7 +65,10 @@ def directories(tiff: Any) -> list[int]:
         offset = number(offset + layout.tagnosize + tags * layout.tagsize, layout.offsetformat)
     if not offsets:
         raise ValueError("it has no pages")
-    return list(offsets)
+    first, *others = offsets
+    if is_thumbnail(first):  # the full images are elsewhere, or the writer marks every page
+        return [first, *others]
+    return [first, *itertools.filterfalse(is_thumbnail, others)]
 
 
 def page_at(tiff: Any, directory: int, number: int) -> Any:

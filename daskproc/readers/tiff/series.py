@@ -13,6 +13,7 @@ from daskproc.errors import MissingFileError, ReadError
 from daskproc.readers.contents import listing, warn
 
 _SUFFIXES = (".tif", ".tiff")
+_DECIMAL = re.compile(r"(?:(?<![a-z\d])-)?\d+(?:\.\d+)?")
 
 
 def stack_files(location: str) -> list[str]:
@@ -47,7 +48,18 @@ def check_one_series(location: str, files: list[str]) -> None:
             f"{location} holds several series of TIFF files: {series}; "
             f"choose one with a glob such as {example}*"
         )
-    if len({tuple(part[:-2]) for part in parts}) == 1 and all(len(part) > 1 for part in parts):
+    decimals = [[float(number) for number in _DECIMAL.findall(stem)] for stem in stems]
+    is_one_folder = len(set(map(os.path.dirname, files))) == 1
+    if (
+        is_one_folder
+        and len({_DECIMAL.sub("", s) for s in stems}) == 1
+        and decimals != sorted(decimals)
+    ):
+        warn(
+            f"the names in {location} have signs or decimal points, but each run of digits is "
+            f"ordered as a whole number: {listing(map(os.path.basename, files[:4]))}, ..."
+        )
+    elif len({tuple(part[:-2]) for part in parts}) == 1 and all(len(part) > 1 for part in parts):
         steps = [int(b[-2]) - int(a[-2]) for a, b in itertools.pairwise(parts)]
         odd = [at for at, step in enumerate(steps) if step != 1]
         if 0 < len(odd) < len(steps) / 2:

@@ -1,0 +1,111 @@
+import h5py
+import numpy as np
+import pytest
+import tifffile
+from numpy.testing import assert_array_equal
+
+import daskproc as dp
+from daskproc.errors import ArgumentError, DaskprocWarning, ReadError
+from tests.readers.build import LOST, STACK, nx, nxtomo, plot
+from tests.support import nothing_computed
+
+KEY = [2, 1, 0, 3, 0, 1]
+
+
+@pytest.mark.parametrize("key", [KEY, np.array(KEY, ">f4"), np.array(KEY)[:, None]])
+def test_the_image_key_sorts_frames_and_drops_invalid_ones(h5, key):
+    with nothing_computed():
+        scan = dp.tomo.open_scan(h5(nxtomo(key)))
+    assert_array_equal(scan.projections.compute(), STACK[[2, 4]])
+    assert_array_equal(scan.flats.compute(), STACK[[1, 5]])
+    assert_array_equal(scan.darks.compute(), STACK[[0]])
+    assert scan.projections.dims == ("angle", "y", "x")
+    assert scan.projections.coords["angle"].tolist() == [20, 40]
+
+
+@pytest.mark.parametrize("is_linked", [True, False])
+@pytest.mark.parametrize(
+    ("key", "message"),
+    [(KEY[:5], r"shape \(5,\).* 6 frames"), ([0.5] * 6, "holds 0.5"), (LOST, "broken link")],
+)
+def test_a_faulty_key_never_makes_all_frames_projections(h5, key, message, is_linked):
+    tree = nxtomo(key)
+    if not is_linked:
+        tree["entry"]["data"] = plot()
+    with pytest.raises(ReadError, match=message):
+        dp.tomo.open_scan(h5(tree))
+    with pytest.warns(DaskprocWarning, match=message):
+        assert dp.open(h5(tree)).shape == STACK.shape
+
+
+def test_each_detector_has_its_own_key(h5):
+    entry = nx("entry", a=plot(image_key=KEY), b=plot(STACK + 1, image_key=[0] * 6), c=plot())
+    path = h5({"entry": entry})
+    assert dp.tomo.open_scan(path, dataset="entry/a").projections.shape[0] == 2
+    assert dp.tomo.open_scan(path, dataset="entry/b").projections.shape[0] == 6
+    with pytest.raises(ReadError, match="disagree"):
+        dp.tomo.open_scan(path, dataset="entry/c")
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2), (1, 0, 2), (1, 2, 0)])
+def test_data_exchange_in_any_order_of_axes(h5, order):
+    axes = ":".join(("theta", "y", "x")[axis] for axis in order)
+    group = {"theta": np.arange(6.0), "data": STACK.transpose(order), "data@axes": axes}
+    group["data_white"] = STACK[:2].transpose(order)
+    group["data_white@axes"] = axes.replace("theta", "theta_white")
+    scan = dp.tomo.open_scan(h5({"exchange": group}))
+    assert_array_equal(scan.projections.compute(), STACK)
+    assert_array_equal(scan.flats.compute(), STACK[:2])
+    assert scan.darks.shape == (0, 4, 5)
+    assert scan.projections.coords["angle"].tolist() == list(range(6))
+
+
+def test_flats_from_anywhere(h5, tmp_path):
+    path, image = h5(nxtomo(KEY)), STACK[3]
+    tifffile.imwrite(tmp_path / "flat.tif", image)
+    h5({"one": STACK, "two": image}, "two.h5")
+    givens = [
+        image,
+        dp.from_array(image[None]),
+        tmp_path / "flat.tif",
+        f"{tmp_path}/two.h5::/two",
+        h5(nxtomo([0, 0, 2, 1, 0, 0]), "whole_scan.h5"),
+        h5(nxtomo([0], image[None]), "keyed_as_projections.h5"),
+        h5({"exchange": {"data": STACK, "data_white": image[None]}}, "exchange.h5"),
+    ]
+    for given in givens:
+        assert_array_equal(dp.tomo.open_scan(path, flats=given).flats.compute(), image[None])
+
+
+def test_mistakes(h5):
+    path = h5(nxtomo(KEY))
+    with pytest.raises(ArgumentError, match=r"darks are \(5, 4\), but the images are \(4, 5\)"):
+        dp.tomo.open_scan(path, darks=STACK[0].T)
+    with pytest.raises(ArgumentError, match="no frame as one of the flats"):
+        dp.tomo.open_scan(path, flats=h5(nxtomo([2] * 6), "darks.h5"))
+    with pytest.raises(ArgumentError, match="a scan has 3 axes"):
+        dp.tomo.open_scan(h5({"x": STACK[0]}, "image.h5"))
+    with pytest.raises(ReadError, match=r"data_white.*broken link"):
+        dp.tomo.open_scan(h5({"exchange": {"data": STACK, "data_white": LOST}}, "lost.h5"))
+
+
+def test_angles_for_each_projection_or_each_frame(h5, tmp_path):
+    path = h5(nxtomo(KEY))
+    (tmp_path / "angles.txt").write_text("angle (rad)\n0.5\n1.5\n")
+    projections = dp.tomo.open_scan(path, angles=tmp_path / "angles.txt").projections
+    assert projections.coords["angle"].tolist() == [0.5, 1.5]
+    assert projections.to_xarray().angle.units == "radians"
+    assert dp.tomo.open_scan(path, angles=range(6)).projections.coords["angle"].tolist() == [2, 4]
+    with pytest.raises(ArgumentError, match="3 angles, but the scan has 2 projections among 6"):
+        dp.tomo.open_scan(path, angles=[1, 2, 3])
+
+
+def test_frames_behind_a_virtual_dataset_as_the_esrf_writes_them(h5, tmp_path):
+    layout = h5py.VirtualLayout(STACK.shape, STACK.dtype)
+    for start, stop in ((0, 1), (1, 2), (2, 6)):
+        h5({"data": STACK[start:stop]}, f"{start}.h5")
+        layout[start:stop] = h5py.VirtualSource(f"./{start}.h5", "data", (stop - start, 4, 5))
+    with h5py.File(h5(nxtomo(KEY)), "r+") as file:
+        del file["entry/instrument/detector/data"]
+        file.create_virtual_dataset("entry/instrument/detector/data", layout)
+    assert_array_equal(dp.tomo.open_scan(tmp_path / "a.h5").flats.compute(), STACK[[1, 5]])
