@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+import warnings
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import click
 
 from daskproc.cli.options import Command
+from daskproc.errors import ReadError
 
 if TYPE_CHECKING:
     from daskproc.data import Data
@@ -50,7 +52,7 @@ class Input:
         )
 
     def _raw(self) -> tuple[Data, str]:
-        from daskproc import readers, tomo
+        from daskproc import tomo
         from daskproc.readers.nexus import IMAGE_KEY
         from daskproc.tomo.scan import frames_of_kind
 
@@ -63,14 +65,28 @@ class Input:
             part: Data = getattr(scan, self.frames)
             whole = part.name
         else:
-            data = readers.open(self.file, self.dataset)
+            data = self._whole()
             whole = f"{data.name} {data.shape}"
             if self.frames == "all" or IMAGE_KEY not in data.coords:
                 return data, f"Using {whole}"
             part = frames_of_kind(data, self.frames)
+            flats, darks = (frames_of_kind(data, kind).shape[0] for kind in ("flats", "darks"))
+            whole += f", which also has {flats} flats and {darks} darks"
         if not part.shape[0]:
             raise click.UsageError(f"{self.file} has no {self.frames}; try --frames all")
         return part, f"Using the {part.shape[0]} {self.frames} of {whole}"
+
+    def _whole(self) -> Data:
+        from daskproc import readers
+        from daskproc.readers.contents import ImageKeyWarning
+
+        with warnings.catch_warnings():
+            if self.frames != "all":  # or flats and darks would pass for projections
+                warnings.simplefilter("error", ImageKeyWarning)
+            try:
+                return readers.open(self.file, self.dataset)
+            except ImageKeyWarning as fault:
+                raise ReadError(f"{fault}; use --frames all to take every frame") from None
 
 
 def input_options(command: Command) -> Command:
