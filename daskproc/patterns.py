@@ -5,6 +5,7 @@ from __future__ import annotations
 import operator
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any
 
 from daskproc.errors import ArgumentError, ArgumentTypeError, AxisError
@@ -24,10 +25,9 @@ def axis_numbers(axes: Any, ndim: int, dims: Sequence[Hashable] | None = None) -
 
 
 def whole_number(value: Any, argument: str, least: int | None = None) -> int:
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise ArgumentTypeError(f"{argument} must be a whole number, not {value!r}") from None
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise ArgumentTypeError(f"{argument} must be a whole number, not {value!r}")
+    number = int(value)
     if least is not None and number < least:
         raise ArgumentError(f"{argument} must be at least {least}, not {number}")
     return number

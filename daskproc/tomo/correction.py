@@ -2,43 +2,124 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from daskproc.backends import BackendChoice
 from daskproc.data import Data
-from daskproc.errors import ArgumentError
-from daskproc.percentiles.api import median
-from daskproc.sources import ArraySource, PointwiseSource
+from daskproc.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
+from daskproc.patterns import whole_number
+from daskproc.sources import PointwiseSource
+from daskproc.tomo.averages import METHODS, AverageSource
 from daskproc.tomo.scan import Scan
 
+# Noise can put a pixel at or below its dark. Its attenuation is then 13.8, not infinite or NaN.
+_LEAST_TRANSMISSION = 1e-6
+# So many elements stay in the cache from one pass over them to the next.
+_CACHED_SIZE = 1 << 17
 
-def normalize(scan: Scan, *, backend: str = "auto") -> Data:
+
+def normalize(
+    scan: Scan,
+    *,
+    average: str = "median",
+    minus_log: bool = False,
+    bad_flats: Iterable[int] = (),
+    bad_darks: Iterable[int] = (),
+    bad_projections: Iterable[int] = (),
+    backend: str = "auto",
+) -> Data:
     """Correct the projections, lazily, to float32 `(projection - dark) / (flat - dark)`.
 
-    `flat` and `dark` are per-pixel medians. A pixel where the two are equal measures nothing, and
-    becomes 1: no absorption.
+    A pixel whose flat and dark are equal measures nothing, and becomes 1: no absorption.
+
+    average: "median" or "mean", which is taken of each pixel over the flats and over the darks.
+    minus_log: give `-log` of the result, which is first raised to at least 1e-6.
+    bad_flats, bad_darks, bad_projections: frames to leave out, numbered within their own stack.
     """
-    images = []
-    for kind, stack in (("flats", scan.flats), ("darks", scan.darks)):
-        if not stack.shape[0]:
-            raise ArgumentError(
-                f"the scan has no {kind}, so it cannot be normalized; give them separately"
-            )
-        images.append(ArraySource(median(stack, axis=0, keepdims=True, backend=backend)))
-    source = PointwiseSource(_correct, scan.projections._source, tuple(images), np.dtype("float32"))
-    return replace(scan.projections, _source=source)
-
-
-def _correct(block: NDArray[Any], flat: NDArray[Any], dark: NDArray[Any]) -> NDArray[Any]:
+    if not isinstance(scan, Scan):
+        raise ArgumentTypeError(
+            f"normalize needs the Scan from tomo.open_scan, not a {type(scan).__name__}"
+        )
+    if average not in METHODS:
+        raise ArgumentError(f"average is {' or '.join(map(repr, METHODS))}, not {average!r}")
+    BackendChoice(backend, 0)  # refuses an unknown name now
+    projections = _without(scan.projections, bad_projections, "projections")
+    flat, dark = (
+        AverageSource(_references(scan, kind, bad)._source, average, backend)
+        for kind, bad in (("flats", bad_flats), ("darks", bad_darks))
+    )
     # float32 holds 16-bit counts and their medians exactly; wider types need float64.
-    precision = np.promote_types(block.dtype, np.float32)
-    beam = np.subtract(flat, dark, dtype=precision)
-    is_dead = beam == 0
-    result: NDArray[Any] = np.subtract(block, dark.astype(precision), dtype=precision)
-    result /= np.where(is_dead, 1, beam)
-    if is_dead.any():
-        np.copyto(result, 1, where=is_dead)
-    return result.astype(np.float32, copy=False)
+    precision = np.promote_types(projections.dtype, np.float32)
+    operands = (
+        PointwiseSource(partial(np.asarray, dtype=precision), dark, (), precision),
+        PointwiseSource(partial(_beam, precision=precision), flat, (dark,), precision),
+    )
+    correct = partial(_correct, minus_log=bool(minus_log))
+    source = PointwiseSource(correct, projections._source, operands, np.dtype(np.float32))
+    return replace(projections, _source=source)
+
+
+def _references(scan: Scan, kind: str, bad: Iterable[int]) -> Data:
+    stack: Data = getattr(scan, kind)
+    if stack.shape[1:] != scan.projections.shape[1:]:
+        raise ArgumentError(
+            f"the {kind} are {stack.shape}, but must be a stack of images like the projections, "
+            f"which are {scan.projections.shape}"
+        )
+    if not stack.shape[0]:
+        raise ArgumentError(
+            f"the scan has no {kind}, so it cannot be normalized; give them separately"
+        )
+    return _without(stack, bad, kind)
+
+
+def _without(stack: Data, bad: Iterable[int], kind: str) -> Data:
+    if stack.dtype.kind not in "iuf":
+        raise ArgumentTypeError(f"the {kind} are {stack.dtype}, but must be real numbers")
+    count, argument = stack.shape[0], f"bad_{kind}"
+    if not isinstance(bad, Iterable):
+        raise ArgumentTypeError(f"{argument} is a list of frame numbers, not {bad!r}")
+    is_good = np.ones(count, bool)
+    for item in bad:
+        number = whole_number(item, f"each of {argument}")
+        if not -count <= number < count:
+            raise OutOfRangeError(f"{argument} lists {number}, but there are {count} {kind}")
+        is_good[number] = False
+    if count and not is_good.any():
+        raise ArgumentError(f"{argument} leaves none of the {count} {kind}")
+    return stack if is_good.all() else stack[is_good]
+
+
+def _beam(flat: NDArray[Any], dark: NDArray[Any], precision: np.dtype[Any]) -> NDArray[Any]:
+    return np.asarray(flat - dark, precision)
+
+
+def _correct(
+    block: NDArray[Any], dark: NDArray[Any], beam: NDArray[Any], minus_log: bool
+) -> NDArray[np.float32]:
+    result = np.empty(block.shape, np.float32)
+    has_dead_pixels = not beam.all()
+    parts = np.nditer(
+        [block, dark, beam, result],
+        ["external_loop", "buffered", "zerosize_ok"],
+        [["readonly"], ["readonly"], ["readonly"], ["writeonly"]],
+        [beam.dtype] * 4,
+        casting="same_kind",
+        buffersize=_CACHED_SIZE,
+    )
+    with parts, np.errstate(divide="ignore", invalid="ignore"):
+        for counts, offset, scale, out in parts:
+            np.subtract(counts, offset, out=out)
+            np.divide(out, scale, out=out)
+            if has_dead_pixels:
+                np.copyto(out, 1, where=scale == 0)
+            if minus_log:
+                np.log(np.maximum(out, _LEAST_TRANSMISSION, out=out), out=out)
+                np.subtract(0, out, out=out)  # unlike negation, this never gives -0
+    return result

@@ -1,0 +1,132 @@
+import dask
+import h5py
+import numpy as np
+import pytest
+import tifffile
+
+import daskproc as dp
+from tests.support import nothing_computed
+
+AVERAGES = {"median": np.median, "mean": np.mean}
+
+
+def stacks(dtype="uint16"):
+    rng = np.random.default_rng(0)
+    ranges = ((9, 50, 30000), (6, 30000, 40000), (4, 40, 200))
+    return [rng.uniform(low, high, (count, 5, 7)).astype(dtype) for count, low, high in ranges]
+
+
+def scan_of(*arrays):
+    return dp.tomo.Scan(*map(dp.from_array, arrays))
+
+
+def by_numpy(projections, flats, darks, average=np.median):
+    flat, dark = (average(np.asarray(stack, float), axis=0) for stack in (flats, darks))
+    return (projections - dark) / (flat - dark)
+
+
+def assert_close(data, expected):
+    assert data.dtype == np.float32
+    np.testing.assert_allclose(data.compute(), expected, rtol=1e-6, atol=1e-7)
+
+
+@pytest.mark.parametrize("average", AVERAGES)
+@pytest.mark.parametrize("dtype", ["uint16", ">u2", "int32", "float32", "float64"])
+def test_equals_numpy(average, dtype):
+    arrays = stacks(dtype)
+    with nothing_computed():
+        clean = dp.tomo.normalize(scan_of(*arrays), average=average)
+    assert_close(clean, by_numpy(*arrays, AVERAGES[average]))
+
+
+@pytest.mark.parametrize("average", AVERAGES)
+def test_a_part_has_the_same_bits_as_the_whole(average):
+    clean = dp.tomo.normalize(scan_of(*stacks("float32")), average=average, minus_log=True)
+    whole = clean.compute()
+    for index in np.s_[3], np.s_[:, 2], np.s_[2, 3, 4], np.s_[::-2, [4, 0], 1:2], np.s_[:, :0]:
+        np.testing.assert_array_equal(clean[index].compute(), whole[index], strict=True)
+    with dask.config.set(num_workers=5):
+        np.testing.assert_array_equal(clean.frames("sinogram").array, whole)
+
+
+def test_bad_frames_are_left_out(phantom):
+    scan = dp.tomo.open_scan(phantom)
+    bad = {"projections": [0, 7], "flats": range(10, 20), "darks": [-1, 3, 3]}
+    clean = dp.tomo.normalize(scan, average="mean", **{f"bad_{k}": v for k, v in bad.items()})
+    kept = [np.delete(getattr(scan, kind).compute(), list(bad[kind]), 0) for kind in bad]
+    assert_close(clean, by_numpy(*kept, np.mean))
+    assert list(clean.coords["angle"]) == list(np.delete(scan.projections.coords["angle"], [0, 7]))
+
+
+@pytest.mark.parametrize("average", AVERAGES)
+def test_results_are_finite_where_nothing_was_measured(average):
+    projections, flats, darks = stacks()
+    flats[:, 0, 0] = darks[:, 0, 0] = projections[0, 0, 0] = 100
+    projections[1, 2, 2], projections[2, 2, 2], darks[:, 2, 2] = 0, 70, 70
+    scan = scan_of(projections, flats, darks)
+    with np.errstate(all="ignore"):
+        expected = by_numpy(projections, flats, darks, AVERAGES[average])
+    expected[:, 0, 0] = 1
+    assert_close(dp.tomo.normalize(scan, average=average), expected)
+    attenuation = dp.tomo.normalize(scan, average=average, minus_log=True).compute()
+    np.testing.assert_allclose(attenuation, -np.log(np.maximum(expected, 1e-6)), atol=1e-4)
+    assert not np.signbit(attenuation[:, 0, 0]).any()
+
+
+def test_a_weak_beam_over_a_high_dark_keeps_its_digits():
+    darks, flats = (np.full((3, 1, 1), 60000, np.uint16) for _ in range(2))
+    flats[0] += 1
+    clean = dp.tomo.normalize(scan_of(darks + 1, flats, darks), average="mean")
+    assert_close(clean, np.full((3, 1, 1), 3))
+
+
+def test_one_image_and_a_stack_in_files_of_their_own(tmp_path):
+    projections, flats, darks = stacks()
+    np.save(tmp_path / "scan.npy", projections)
+    tifffile.imwrite(tmp_path / "flat.tif", flats[0])
+    with h5py.File(tmp_path / "darks.h5", "w") as file:
+        file["images"] = darks
+    scan = dp.tomo.open_scan(tmp_path / "scan.npy", tmp_path / "flat.tif", tmp_path / "darks.h5")
+    assert_close(dp.tomo.normalize(scan), by_numpy(projections, flats[:1], darks))
+
+
+def test_the_k11_scan_gives_its_reference_values(k11):
+    clean = dp.tomo.normalize(dp.tomo.open_scan(k11, dataset="/entry/imaging/data")).compute()
+    found = np.percentile(clean, [0, 1, 50, 99, 100])
+    np.testing.assert_allclose(found, [0.36141, 0.57484, 0.85138, 1.06916, 1.30821], atol=1e-5)
+
+
+def test_a_flat_with_zeros(shared):
+    folder = shared / "data/savu_tiff"
+    (flat,), (dark,) = (list(folder.rglob(f"*{kind}*.tif*")) for kind in ("flat", "dark"))
+    scan = dp.tomo.open_scan(folder / "tiffs", flat, dark)
+    assert np.isfinite(dp.tomo.normalize(scan, minus_log=True).compute()).all()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ({"average": "mode"}, "'median' or 'mean'"),
+        ({"bad_flats": [6]}, "lists 6, but there are 6 flats"),
+        ({"bad_darks": range(4)}, "leaves none of the 4 darks"),
+        ({"bad_flats": 3}, "list of frame numbers"),
+        ({"bad_flats": [False, True]}, "whole number"),
+        ({"bad_projections": [1.5]}, "whole number"),
+        ({"backend": "cuda"}, "cuda"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises(dp.DaskprocError, match=message):
+        dp.tomo.normalize(scan_of(*stacks()), **arguments)
+
+
+def test_bad_scans():
+    projections, flats, darks = stacks()
+    for scan, message in [
+        (dp.from_array(projections), "tomo.open_scan"),
+        (scan_of(projections, flats[:0], darks), "no flats"),
+        (scan_of(projections, flats, darks[:, :1]), "the darks are"),
+        (scan_of(projections * 1j, flats, darks), "real numbers"),
+    ]:
+        with pytest.raises(dp.DaskprocError, match=message):
+            dp.tomo.normalize(scan)
