@@ -45,5 +45,6 @@ def main() -> None:
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    click.echo(f"error: {' '.join(message.splitlines())}", err=True)
+    if not running.is_spare_rank():
+        click.echo(f"error: {' '.join(message.splitlines())}", err=True)
     sys.exit(status)

@@ -1,6 +1,8 @@
 """Small things that the commands share."""
 
+import re
 from collections.abc import Callable
+from typing import Any
 
 import click
 
@@ -13,6 +15,16 @@ backend_option = click.option(
     help="What selects percentiles: auto, numba or opencl.",
 )
 json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+
+def parse_percentiles(_context: Any, _option: Any, text: str | None) -> tuple[float, ...] | None:
+    """Read a list as people type it: 1,99 or "1%, 99%" or 1:99."""
+    if text is None:
+        return None
+    try:
+        return tuple(map(float, re.split(r"\s*[,:;]\s*|\s+", text.replace("%", "").strip(" ,[]"))))
+    except ValueError:
+        raise click.BadParameter(f"{text!r} is not a list of percentiles, such as 1,99") from None
 
 
 def say(message: str) -> None:

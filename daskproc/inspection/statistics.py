@@ -19,8 +19,9 @@ from daskproc.frames import Frames
 from daskproc.inspection.measuring import Survey, measured_dtype
 from daskproc.inspection.operands import as_data
 from daskproc.inspection.result import Histogram, Stats
-from daskproc.percentiles.api import _checked_mask, nanpercentile
-from daskproc.percentiles.chunked import _chunked_like
+from daskproc.percentiles.api import nanpercentile
+from daskproc.percentiles.chunked import chunked_like
+from daskproc.percentiles.labels import mask_for
 from daskproc.percentiles.request import make_request
 from daskproc.sources import MemorySource, PointwiseSource
 
@@ -56,7 +57,9 @@ def stats(
     BackendChoice(backend, size)
     survey = Survey(measured_dtype(data.dtype), size)
     make_request(survey.dtype, 50 if percentiles is None else percentiles, 100, method, True)
-    subject = _Subject(data, a if isinstance(a, Frames) else None, _checked_mask(where, data.shape))
+    subject = _Subject(
+        data, a if isinstance(a, Frames) else None, mask_for(where, data, data.shape)
+    )
 
     if bins is None or range is None:
         result = subject.measure(survey)
@@ -95,7 +98,7 @@ class _Subject:
             data = replace(data, _source=PointwiseSource(_rankable, data._source, operands, dtype))
             if where is not None and self.frames is not None:
                 array = self.frames.array
-                where = _chunked_like(where, array) | _chunked_like(stand_in, array)
+                where = chunked_like(where, array) | chunked_like(stand_in, array)
         lazy = nanpercentile(data, q, self._core, method=method, where=where, backend=backend)
         found = progress.compute(lazy, "percentiles", local=self._is_in_memory)
         return [_blanked(row, empty) for row in found] if empty.ndim else found.tolist()
@@ -128,7 +131,7 @@ class _Subject:
         part = math.prod(array.chunksize[axis] for axis in self._core)
         if self.frames is not None and part < _LEAST_PART:
             array = self.frames.array
-        return array, None if self.where is None else _chunked_like(self.where, array)
+        return array, None if self.where is None else chunked_like(self.where, array)
 
 
 def _rankable(block: NDArray[Any], empty: NDArray[np.bool_]) -> NDArray[Any]:

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import math
 import operator
-from collections.abc import Hashable, Sequence
+import threading
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from daskproc.backends import BackendChoice
-from daskproc.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
+from daskproc.errors import ArgumentError, OutOfRangeError
 from daskproc.patterns import axis_numbers
 from daskproc.percentiles.block import reduce_block
-from daskproc.percentiles.request import make_request
+from daskproc.percentiles.labels import is_lazy, is_xarray, labelled_like, mask_for, unlabelled
+from daskproc.percentiles.request import Request, make_request, ranked_dtype
 
 Axis = int | str | Sequence[int | str] | None
+
+# In elements. Starting threads takes about a millisecond, and a longer slice is cut among them.
+_WORTH_THREADS = 1 << 22
+_LONGEST_SLICE = 1 << 25
 
 
 def percentile(
@@ -31,9 +37,10 @@ def percentile(
 ) -> Any:
     """The exact `q`-th percentiles (0 to 100) of `a`, as `numpy.percentile` gives them.
 
-    A NumPy array gives a NumPy result; a Dask array or `Data` gives a lazy Dask array. Complex
-    numbers are ranked by amplitude. Elements are left out where `where` is False, or where a
-    masked array hides them. `backend` is "auto", or the name of one that must run.
+    A NumPy array gives a NumPy result; a Dask array or `Data` gives a lazy Dask array, and a
+    `DataArray` gives another. The last two accept axis names. Complex numbers are ranked by
+    amplitude. Elements are left out where `where` is False, or where a masked array hides them.
+    `backend` is "auto", or the name of one that must run: "numba" or "opencl".
     """
     return _reduce(a, q, 100, axis, method, keepdims, where, backend, skip_nan=False)
 
@@ -125,41 +132,69 @@ def _reduce(
     *,
     skip_nan: bool,
 ) -> Any:
-    dims: Sequence[Hashable] | None = getattr(a, "dims", None)
-    is_lazy = _is_lazy(a) or _is_lazy(where)
-    if not _is_lazy(a):
-        a = np.asanyarray(a)
-    shape = tuple(a.shape)
+    values, dims = unlabelled(a)
+    shape = tuple(values.shape)
+    if math.isnan(sum(shape)):
+        raise ArgumentError("the array's chunk sizes are unknown; call compute_chunk_sizes()")
     axes = tuple(range(len(shape))) if axis is None else axis_numbers(axis, len(shape), dims)
-    request = make_request(a.dtype, q, scale, method, skip_nan)
+    request = make_request(values.dtype, q, scale, method, skip_nan)
     choice = BackendChoice(backend, math.prod(shape))
-    where = _checked_mask(where, shape)
-    if any(shape[axis] == 0 for axis in axes):
-        raise OutOfRangeError(f"there are no elements along the axes {axes} of shape {shape}")
+    where = mask_for(where, a, shape)
 
-    if is_lazy:
-        from daskproc.percentiles.chunked import reduce_chunked
-        from daskproc.sources import as_source
-
-        result: Any = reduce_chunked(as_source(a), where, axes, request, choice)
-    else:
-        result = reduce_block(a, where, axes, request, choice)
+    lazy = is_lazy(values) or is_lazy(where)
     kept = [1 if i in axes else size for i, size in enumerate(shape) if keepdims or i not in axes]
-    result = result.reshape((*request.shape, *kept))
-    return result if is_lazy else result[()]
+    if not math.prod(shape) or not request.quantiles.size:
+        result = _of_nothing(values.dtype, shape, axes, request, tuple(kept))
+    else:
+        reduce = _lazily if lazy else _at_once
+        result = reduce(values, where, axes, request, choice).reshape((*request.shape, *kept))
+    if lazy and not is_lazy(result):
+        import dask.array as da
+
+        result = da.from_array(result)
+    if is_xarray(a):
+        return labelled_like(a, result, axes, keepdims, q, scale)
+    return result if lazy else result[()]
 
 
-def _is_lazy(a: Any) -> bool:
-    return hasattr(a, "__dask_graph__") or hasattr(a, "_source")
+def _lazily(
+    values: Any, where: Any, axes: tuple[int, ...], request: Request, choice: BackendChoice
+) -> Any:
+    from daskproc.percentiles.chunked import reduce_chunked
+    from daskproc.sources import as_source
+
+    return reduce_chunked(as_source(values), where, axes, request, choice)
 
 
-def _checked_mask(where: Any, shape: tuple[int, ...]) -> Any:
-    if where is None:
-        return None
-    where = getattr(where, "array", where) if _is_lazy(where) else np.asarray(where)
-    if where.dtype != bool:
-        raise ArgumentTypeError(f"where must be boolean, not {where.dtype}")
-    pairs = zip(reversed(where.shape), reversed(shape), strict=False)
-    if where.ndim > len(shape) or any(size not in (1, full) for size, full in pairs):
-        raise ArgumentError(f"where has shape {where.shape}, which does not broadcast to {shape}")
-    return where
+def _at_once(
+    values: Any, where: Any, axes: tuple[int, ...], request: Request, choice: BackendChoice
+) -> Any:
+    # Off the main thread, the caller is most likely a Dask task, and has a core to itself.
+    if values.size < _WORTH_THREADS or threading.current_thread() is not threading.main_thread():
+        return reduce_block(values, where, axes, request, choice)
+    from daskproc.settings import local_workers
+
+    length = math.prod(values.shape[axis] for axis in axes)
+    if length <= _LONGEST_SLICE or ranked_dtype(values.dtype).itemsize > 8:
+        return reduce_block(values, where, axes, request, choice, local_workers())
+    import dask
+
+    with dask.config.set(scheduler="threads", num_workers=local_workers()):
+        return _lazily(values, where, axes, request, choice).compute()
+
+
+def _of_nothing(
+    dtype: np.dtype[Any],
+    shape: tuple[int, ...],
+    axes: tuple[int, ...],
+    request: Request,
+    kept: tuple[int, ...],
+) -> NDArray[Any]:
+    """What NumPy gives for an array without elements, or for a `q` without any."""
+    if math.prod(shape) or not (request.skip_nan or request.method == "median"):
+        if any(shape[axis] == 0 for axis in axes):
+            raise OutOfRangeError(f"there are no elements along the axes {axes} of shape {shape}")
+        return np.empty((*request.shape, *kept), request.dtype)
+    # This is the mean: NaN with a warning, and one value whatever `q` is.
+    empty = np.empty(shape, ranked_dtype(dtype))
+    return np.asarray(np.nanmean(empty, axes)).reshape(kept)

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import itertools
 import math
-from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,12 +11,18 @@ from numpy.typing import NDArray
 
 from daskproc.backends import Backend, BackendChoice
 from daskproc.percentiles.request import Request, ranked_dtype
+from daskproc.percentiles.tiles import Mask, boxes, rankable, unmasked
 
-Mask = NDArray[np.bool_] | None
+_TASKS_PER_THREAD = 4
 
 
 def reduce_block(
-    array: NDArray[Any], where: Mask, axes: tuple[int, ...], request: Request, choice: BackendChoice
+    array: NDArray[Any],
+    where: Mask,
+    axes: tuple[int, ...],
+    request: Request,
+    choice: BackendChoice,
+    threads: int = 1,
 ) -> NDArray[Any]:
     """Reduce `axes` of `array`. The result has shape (quantiles, *the other axes)."""
     array, where = unmasked(array, where)
@@ -46,51 +51,32 @@ def reduce_block(
         # Nothing is copied or read twice, so only the results need to stay in cache.
         per_tile = max(per_tile, backend.tile_bytes // (64 * len(request.quantiles)))
     ordered_result = result.transpose(0, *(1 + kept.index(axis) for axis in outer))
-    for tile in _tiles([array.shape[axis] for axis in outer], per_tile):
-        by_axis = dict(zip(outer, tile, strict=True))
-        valid = None if where is None else as_slices(where, by_axis)
-        target = ordered_result[:, *tile]
-        found = _reduce_slices(rankable(as_slices(array, by_axis)), valid, request, backend)
-        target[...] = found.reshape(target.shape)
+
+    def fill(tiles: list[tuple[slice, ...]]) -> None:
+        for tile in tiles:
+            by_axis = dict(zip(outer, tile, strict=True))
+            valid = None if where is None else as_slices(where, by_axis)
+            target = ordered_result[:, *tile]
+            found = _reduce_slices(rankable(as_slices(array, by_axis)), valid, request, backend)
+            target[...] = found.reshape(target.shape)
+
+    tasks = 1 if threads == 1 else _TASKS_PER_THREAD * threads
+    per_tile = min(per_tile, math.ceil(result[0].size / tasks))
+    tiles = list(boxes(ordered_result.shape[1:], per_tile))
+    if min(tasks, len(tiles)) == 1:
+        fill(tiles)
+    else:
+        from dask.threaded import get
+
+        graph = {f"tiles-{n}": (partial(fill, tiles[n::tasks]),) for n in range(tasks)}
+        get(graph, list(graph), num_workers=threads)
     return result
-
-
-def unmasked(array: NDArray[Any], where: Mask) -> tuple[NDArray[Any], Mask]:
-    """Split off a masked array's mask, and join it to `where`, at the array's shape."""
-    mask = np.ma.getmask(array) if type(array) is not np.ndarray else None
-    if isinstance(mask, np.ndarray):
-        where = ~mask if where is None else where & ~mask
-    elif mask:
-        where = np.array(False)
-    return np.asarray(array), None if where is None else np.broadcast_to(where, array.shape)
-
-
-def rankable(values: NDArray[Any]) -> NDArray[Any]:
-    """`values` as backends need them: real, native, aligned and with a contiguous axis."""
-    if values.dtype.kind == "c":
-        with np.errstate(over="ignore"):
-            return np.abs(values)
-    dtype = ranked_dtype(values.dtype)
-    steps = [step for step, size in zip(values.strides, values.shape, strict=True) if size > 1]
-    if values.dtype == dtype and values.flags.aligned and values.itemsize in steps:
-        return values
-    return values.astype(dtype, order="C")
 
 
 def _is_ready(array: NDArray[Any], order: list[int]) -> bool:
     """Whether tiles of `array`, with its axes in `order`, can go to a backend as they are."""
     is_native = array.dtype == ranked_dtype(array.dtype) and array.flags.aligned
     return is_native and array.transpose(order).flags.c_contiguous
-
-
-def _tiles(shape: list[int], size: int) -> Iterator[tuple[slice, ...]]:
-    """Cut `shape` into boxes of at most `size` elements, long in the last axes."""
-    cuts = []
-    for extent in reversed(shape):
-        step = min(extent, size)
-        cuts.append([slice(start, start + step) for start in range(0, extent, step)])
-        size = max(1, size // extent)
-    return itertools.product(*reversed(cuts))
 
 
 def _reduce_slices(

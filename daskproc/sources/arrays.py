@@ -28,6 +28,10 @@ def as_source(array: Any) -> Source:
         return MemorySource(array if np.ma.isMaskedArray(array) else np.asarray(array))
     if math.isnan(sum(array.shape)):
         raise ArgumentError("the array's chunk sizes are unknown; call compute_chunk_sizes()")
+    # A filter can leave empty chunks, which Dask's own reshape and broadcasting mishandle.
+    for axis, sizes in enumerate(array.chunks):
+        if 0 in sizes and any(sizes):
+            array = array.blocks[(slice(None),) * axis + (np.flatnonzero(sizes).tolist(),)]
     return ArraySource(array)
 
 

@@ -1,6 +1,9 @@
-"""Data that is hard for a selection kernel, and an oracle for it."""
+"""Data that is hard for a selection kernel."""
 
 import numpy as np
+from hypothesis import strategies as st
+
+DTYPES = ["f4", "f8", "f2", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
 
 
 def _specials(rng, shape, dtype):
@@ -44,3 +47,13 @@ KINDS = {
 
 def sample(kind, shape, dtype, seed=0):
     return KINDS[kind](np.random.default_rng(seed), shape, np.dtype(dtype))
+
+
+def chunkings(shape):
+    """Any chunks for `shape`, empty ones included."""
+
+    def for_axis(length):
+        cuts = st.lists(st.integers(0, length), max_size=3)
+        return cuts.map(lambda at: tuple(np.diff([0, *sorted(at), length]).tolist()))
+
+    return st.tuples(*map(for_axis, shape))

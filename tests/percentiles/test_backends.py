@@ -7,9 +7,7 @@ from hypothesis import strategies as st
 
 from daskproc.backends.simd.backend import NumbaBackend
 from daskproc.backends.sorting import SortingBackend
-from tests.percentiles.samples import KINDS, sample
-
-DTYPES = ["f4", "f8", "f2", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
+from tests.percentiles.samples import DTYPES, KINDS, sample
 
 
 def assert_selects(slices, ranks):

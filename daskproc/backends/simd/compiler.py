@@ -6,11 +6,12 @@ import hashlib
 import threading
 import types as pytypes
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+import locket
 import numba
 from numba.core.registry import cpu_target
 
@@ -22,6 +23,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # error checks. Helpers are never called from Python, so they need no wrappers either.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 _compiling = threading.Lock()
+_PATIENCE = 120  # seconds to wait for another process to compile
 
 
 def helper(function: Function) -> Function:
@@ -51,9 +53,14 @@ def _compile(kernel: Any, arguments: tuple[str, ...]) -> Any:
     named = pytypes.FunctionType(kernel.__code__, kernel.__globals__)
     named.__qualname__ = f"{kernel.__name__}_{hashlib.sha256(identity).hexdigest()[:16]}"
     dispatcher = numba.njit(**_OPTIONS)(named)
-    with suppress(RuntimeError):  # no folder is writable: compile in every process
-        dispatcher.enable_caching()
-    dispatcher.compile(tuple(_numba_type(argument) for argument in arguments))
+    with ExitStack() as held:
+        # With no writable folder, or no locks on its file system, every process compiles.
+        with suppress(RuntimeError, OSError, locket.LockError):
+            dispatcher.enable_caching()
+            # Of the workers that start together, one compiles and the others load its code.
+            lock = Path(dispatcher.stats.cache_path, f"{kernel.__name__}.lock")
+            held.enter_context(locket.lock_file(str(lock), timeout=_PATIENCE))
+        dispatcher.compile(tuple(_numba_type(argument) for argument in arguments))
     dispatcher.disable_compile()
     return dispatcher
 
