@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import functools
-import re
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from daskproc.cli.options import Command
+from daskproc.cli.options import Command, parse_percentiles
 
 if TYPE_CHECKING:
     from daskproc.data import Data
@@ -32,23 +31,13 @@ class Scaling:
         return rescale(data, (low, high), dtype, backend=backend), remark
 
 
-def _parse_clip(_context: Any, _option: Any, text: str | None) -> tuple[float, float] | None:
-    if text is None:
-        return None
-    try:
-        low, high = map(float, re.split(r"\s*[,:;]\s*|\s+", text.replace("%", "").strip()))
-    except ValueError:
-        raise click.BadParameter(f"{text!r} is not two percentiles; write them as 1,99") from None
-    return low, high
-
-
 def scaling_options(command: Command) -> Command:
     """Add the flags, and pass them on as `scaling`."""
 
     @click.option(
         "--clip",
         metavar="LOW,HIGH",
-        callback=_parse_clip,
+        callback=parse_percentiles,
         help="Rescale between these percentiles of all the data.  [with --dtype alone: 0,100]",
     )
     @click.option(
@@ -58,6 +47,8 @@ def scaling_options(command: Command) -> Command:
     )
     @functools.wraps(command)
     def with_scaling(clip: tuple[float, float] | None, dtype: str | None, **flags: Any) -> None:
+        if clip is not None and len(clip) != 2:
+            raise click.UsageError("--clip takes two percentiles; write them as 1,99")
         command(scaling=Scaling(clip, dtype), **flags)
 
     return with_scaling

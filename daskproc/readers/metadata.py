@@ -70,6 +70,7 @@ def describe(data: Data, order: Sequence[int] | None = None) -> dict[str, Any]:
     axes = range(data.ndim) if order is None else order
     return {
         "version": VERSION,
+        **({} if order is None else {"order": list(order)}),
         "shape": [int(data.shape[axis]) for axis in axes],
         "dims": [data.dims[axis] for axis in axes],
         "coords": {name: _encode(coord) for name, coord in data._coords.items()},

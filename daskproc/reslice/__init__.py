@@ -5,11 +5,11 @@ from __future__ import annotations
 import dask.array as da
 
 from daskproc.plan import Chunks
-from daskproc.reslice.gating import reread, when_done
-from daskproc.reslice.moves import in_memory, through_scratch
+from daskproc.reslice.gating import reread, single, when_done
+from daskproc.reslice.moves import for_each_chunk, in_memory, through_scratch
 from daskproc.reslice.route import SCRATCH, Route, choose_route, stages
 
-__all__ = ["Route", "choose_route", "regroup", "reread", "when_done"]
+__all__ = ["Route", "choose_route", "for_each_chunk", "regroup", "reread", "single", "when_done"]
 
 
 def regroup(array: da.Array, chunks: Chunks) -> da.Array:

@@ -45,11 +45,13 @@ def through_scratch(array: da.Array, chunks: Chunks) -> da.Array:
     _, tiling = _tiling(array, chunks, token)
     # Chunks that were made before the folder, or for another reader too, would wait in memory.
     old = reread(array, folder)
-    written = _blocks(_write, f"write-scratch-{token}", old.chunks, array, folder, tiling, old)
+    written = for_each_chunk(
+        _write, f"write-scratch-{token}", old.chunks, array._meta, folder, tiling, old
+    )
     name = f"{scratch.LAYER_PREFIX}ready-{token}"
     parts = List(*map(TaskRef, flatten(written.__dask_keys__())))
     ready = single(Task(name, _when_written, TaskRef(tiling.key), parts), tiling, written)
-    return _blocks(_read, f"read-scratch-{token}", chunks, array, folder, ready)
+    return for_each_chunk(_read, f"read-scratch-{token}", chunks, array._meta, folder, ready)
 
 
 def _tiling(array: da.Array, chunks: Chunks, token: str) -> tuple[Tiling, Delayed]:
@@ -58,7 +60,9 @@ def _tiling(array: da.Array, chunks: Chunks, token: str) -> tuple[Tiling, Delaye
     return tiling, single(DataNode(f"tiling-{token}", tiling))
 
 
-def _blocks(function: Any, name: str, chunks: Chunks, like: da.Array, *inputs: Any) -> da.Array:
+def for_each_chunk(
+    function: Any, name: str, chunks: Chunks, meta: NDArray[Any], *inputs: Any
+) -> da.Array:
     """`function(index, *inputs)` for each chunk. Unlike `map_blocks`, this can mark the tasks as
     sources of data, which a cluster starts only as fast as their results are used."""
     axes = tuple(range(len(chunks)))
@@ -70,7 +74,7 @@ def _blocks(function: Any, name: str, chunks: Chunks, like: da.Array, *inputs: A
         function, name, axes, *arguments, numblocks=numblocks, _data_producer=not numblocks
     )
     graph = HighLevelGraph.from_collections(name, layer, inputs)
-    return da.Array(graph, name, chunks, meta=like._meta)
+    return da.Array(graph, name, chunks, meta=meta)
 
 
 def _write(index: Index, folder: Folder, tiling: Tiling, block: NDArray[Any]) -> None:

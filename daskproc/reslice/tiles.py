@@ -103,13 +103,18 @@ class Tiling:
         return result
 
     def _checked(self, index: Index, block: NDArray[Any]) -> NDArray[Any]:
-        block, shape = np.asanyarray(block), _shape(self.old, index)
-        if block.shape != shape or not np.can_cast(block.dtype, self.dtype):
-            raise ArgumentError(
-                f"a chunk is {block.dtype} {block.shape}, but its Dask array says {self.dtype} "
-                f"{shape}; give map_blocks the right dtype and chunks"
-            )
-        return block.astype(self.dtype, copy=False)
+        return checked_chunk(block, _shape(self.old, index), self.dtype)
+
+
+def checked_chunk(block: Any, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """A chunk as its array describes it. Dask takes the description on trust."""
+    block = np.asanyarray(block)
+    if block.shape != shape or not np.can_cast(block.dtype, dtype):
+        raise ArgumentError(
+            f"a chunk is {block.dtype} {block.shape}, but its Dask array says {dtype} {shape}; "
+            "give map_blocks the right dtype and chunks"
+        )
+    return block.astype(dtype, copy=False)
 
 
 def _spans(own: list[int], others: list[int], number: int) -> list[Span]:

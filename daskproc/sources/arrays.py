@@ -1,4 +1,4 @@
-"""Sources for NumPy and Dask arrays."""
+"""Sources for the arrays that callers bring."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import dask.array as da
+import h5py
 import numpy as np
 from dask.array.utils import meta_from_array
 from dask.base import tokenize
@@ -17,13 +18,17 @@ from daskproc.errors import ArgumentError
 from daskproc.plan import Chunks, Layout
 from daskproc.reslice import Route, choose_route, regroup
 from daskproc.sources.base import Source, read_in_parts
+from daskproc.sources.origins import files_behind
 from daskproc.sources.picks import Pick, Picks, compose, is_list, take
+from daskproc.sources.stored import StoredSource
 
 
 def as_source(array: Any) -> Source:
-    """The source behind `Data`, or one for a Dask or NumPy array."""
+    """The source behind `Data`, or one for a Dask, NumPy, h5py or Zarr array."""
     if isinstance(getattr(array, "_source", None), Source):
         return array._source
+    if isinstance(array, h5py.Dataset) or hasattr(array, "store_path"):  # or a Zarr array
+        return StoredSource.whole(_OpenStore(array))
     if not isinstance(array, da.Array):
         return MemorySource(array if np.ma.isMaskedArray(array) else np.asarray(array))
     if math.isnan(sum(array.shape)):
@@ -33,6 +38,21 @@ def as_source(array: Any) -> Source:
         if 0 in sizes and any(sizes):
             array = array.blocks[(slice(None),) * axis + (np.flatnonzero(sizes).tolist(),)]
     return ArraySource(array)
+
+
+class _OpenStore:
+    """An array in a file that the caller has opened. It may be far larger than memory."""
+
+    def __init__(self, array: Any) -> None:
+        self.array, self.name, self.files = array, uuid.uuid4().hex, files_behind(array)
+        self.shape, self.dtype = array.shape, array.dtype
+        self.grain = array.chunks or (1,) * array.ndim
+
+    def read(self, box: tuple[slice, ...]) -> NDArray[Any]:
+        return np.asarray(self.array[box])
+
+    def __dask_tokenize__(self) -> str:
+        return self.name
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,10 +97,7 @@ class MemorySource(Source):
         return self.view, self.lists
 
     def files(self) -> set[str]:
-        owner: Any = self.view
-        while isinstance(owner, np.ndarray) and not isinstance(owner, np.memmap):
-            owner = owner.base
-        return {str(owner.filename)} if getattr(owner, "filename", None) else set()
+        return files_behind(self.view)
 
     @property
     def _picks(self) -> Any:
@@ -116,3 +133,6 @@ class ArraySource(Source):
 
     def recipe(self) -> tuple[Any, ...]:
         return self.made_from or (self.array.name,)
+
+    def files(self) -> set[str]:
+        return super().files() | files_behind(self.array)

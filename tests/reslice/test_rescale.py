@@ -1,3 +1,4 @@
+import dask
 import dask.array as da
 import numpy as np
 import pytest
@@ -5,7 +6,8 @@ import xarray
 
 import daskproc as dp
 from daskproc.data import Data
-from tests.reslice.fakes import CUBE, PROJECTIONS
+from daskproc.sources import StoredSource
+from tests.reslice.fakes import CUBE, PROJECTIONS, Census, CountingStore
 from tests.support import nothing_computed
 
 TOPS = {"uint8": 255, "uint16": 65535, "float32": 1}
@@ -91,3 +93,19 @@ def test_awkward_values(values, percentiles, wanted):
 def test_bad_arguments(arguments, message):
     with pytest.raises(dp.DaskprocError, match=message):
         dp.rescale(dp.from_array(CUBE), **arguments)
+
+
+def test_the_input_is_not_held_between_passes():
+    census = Census()
+    with dask.config.set(num_workers=2):
+        assert dp.rescale(census.array(((1,) * 60, (40,), (64,)))).max().compute() == 0
+    assert census.most <= 6
+
+
+def test_all_passes_share_one_change_of_pattern(scratch):
+    store = CountingStore(np.tile(CUBE, (1, 20, 1)), (1, 800, 64))
+    with dask.config.set({"daskproc.memory": "8MB"}):
+        frames = dp.rescale(Data(StoredSource.whole(store), ("a", "y", "x"))).frames("sinogram")
+        assert frames.data._source.route(frames.plan.chunks).method == "scratch"
+        np.testing.assert_array_equal(frames.array, by_numpy(store.values, (1, 99), "uint8"))
+    assert store.most_decodes() == 1

@@ -21,8 +21,9 @@ from daskproc.readers import metadata
 from daskproc.readers.files import Handle, Recent, Stamp, reading
 from daskproc.readers.runs import read_boxes
 from daskproc.readers.tiff import pages
+from daskproc.readers.tiff.reordered import in_saved_order
 from daskproc.readers.tiff.series import check_one_series, stack_files
-from daskproc.sources import StoredSource
+from daskproc.sources import Store, StoredSource
 
 _PAGE_AXES = {"Y": "y", "X": "x", "S": "sample", "Z": "depth"}
 
@@ -149,7 +150,9 @@ def open_data(location: str) -> Data:
     description = metadata.restore_for(shape, stored, location) or _describe(shape, names)
     grain = (1,) * len(shape) if is_raw else (1,) * (len(shape) - len(form.shape)) + form.shape
     _stacks.get(digest, lambda: stack)
-    store = TiffStore(location, digest, form, shape, grain)
+    store: Store = TiffStore(location, digest, form, shape, grain)
+    if shape == saved and isinstance(stored, dict):
+        store, description = in_saved_order(store, description, stored.get("order"), location)
     return description.of(StoredSource.whole(store), os.path.basename(location))
 
 

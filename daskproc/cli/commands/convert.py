@@ -1,0 +1,57 @@
+"""`daskproc convert`: from any format that can be read to Zarr, NeXus or TIFF."""
+
+from __future__ import annotations
+
+import json
+import time
+
+import click
+
+from daskproc.cli import inputs, options, running
+from daskproc.cli.scaling import Scaling, scaling_options
+
+
+@click.command()
+@inputs.input_options
+@click.argument("out")
+@click.option("--pattern", help="How OUT will be read.  [default: by its last two axes]")
+@scaling_options
+@click.option("--overwrite", is_flag=True, help="Replace OUT if it exists.")
+@options.backend_option
+@options.json_option
+@running.resource_options
+def convert(
+    source: inputs.Input,
+    out: str,
+    pattern: str | None,
+    scaling: Scaling,
+    overwrite: bool,
+    backend: str,
+    as_json: bool,
+) -> None:
+    """Save FILE as OUT, with its axes, coordinates and patterns.
+
+    OUT ends in .zarr, in .nxs or .h5, in .tif for one file of many pages, or in / for a folder
+    with a TIFF file for each frame.
+    """
+    from dask.utils import format_bytes
+
+    from daskproc import progress
+    from daskproc.saving import save
+
+    started = time.perf_counter()
+    data, choice = source.open(backend)
+    data, scale = scaling.apply(data, backend)
+    job = save(data, out, pattern=pattern, overwrite=overwrite, compute=False)
+    options.say(f"{choice} {scale}".rstrip())
+    path = progress.compute(job, "Converting")
+    seconds = time.perf_counter() - started
+    size = sum(file.stat().st_size for file in (path.iterdir() if path.is_dir() else [path]))
+    if as_json:
+        summary = {"path": str(path), "shape": data.shape, "dims": data.dims}
+        click.echo(
+            json.dumps({**summary, "dtype": data.dtype.name, "bytes": size, "seconds": seconds})
+        )
+    else:
+        what = f"{data.shape} {data.dtype.name}"
+        click.echo(f"Wrote {what} to {out}: {format_bytes(size)} in {seconds:.1f} s.")
