@@ -15,7 +15,8 @@ from daskproc.errors import ArgumentError, ArgumentTypeError
 from daskproc.frames import Frames
 from daskproc.percentiles.api import nanpercentile
 from daskproc.plan import Chunks, Layout, plan_chunks
-from daskproc.reslice import Route, reread, when_done
+from daskproc.reslice import Route, reread, through_scratch, when_done
+from daskproc.reslice.route import SCRATCH
 from daskproc.settings import resources
 from daskproc.sources import Picks, Source, as_source
 
@@ -131,18 +132,31 @@ class _RescaledSource(Source):
 
     def to_dask(self, chunks: Chunks) -> da.Array:
         part = self.part.to_dask(chunks)
+        if self._is_worth_keeping(chunks):
+            part = through_scratch(part, chunks)
         # In the same chunks, all passes share one trip through scratch, and what comes before it.
         whole = part if self.part is self.whole else self.whole.to_dask(self._whole_chunks())
         return self.scale.apply(part, whole)
 
     def route(self, chunks: Chunks) -> Route:
         route = self.part.route(chunks)
+        if self._is_worth_keeping(chunks):
+            return route.after(Route(SCRATCH, math.prod(self.shape) * self.part.dtype.itemsize))
         if self.part is self.whole:
             return route
         return route.after(self.whole.route(self._whole_chunks()))
 
     def recipe(self) -> tuple[Any, ...]:
         return self.part, self.whole, self.scale.percentiles, self.dtype.name
+
+    def _is_worth_keeping(self, chunks: Chunks) -> bool:
+        """Whether each pass would run a function of the user's again, which scratch spares it.
+
+        Chunks that cut across the function's own are regrouped after it in any case.
+        """
+        layout = self.part.layout
+        is_direct = all(max(c) >= grain for c, grain in zip(chunks, layout.grain, strict=True))
+        return self.part is self.whole and layout.is_computed and is_direct and all(self.shape)
 
     def _whole_chunks(self) -> Chunks:
         return plan_chunks(replace(self, part=self.whole).layout, (), resources()).chunks

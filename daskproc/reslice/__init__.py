@@ -9,7 +9,16 @@ from daskproc.reslice.gating import reread, single, when_done
 from daskproc.reslice.moves import for_each_chunk, in_memory, through_scratch
 from daskproc.reslice.route import SCRATCH, Route, choose_route, stages
 
-__all__ = ["Route", "choose_route", "for_each_chunk", "regroup", "reread", "single", "when_done"]
+__all__ = [
+    "Route",
+    "choose_route",
+    "for_each_chunk",
+    "regroup",
+    "reread",
+    "single",
+    "through_scratch",
+    "when_done",
+]
 
 
 def regroup(array: da.Array, chunks: Chunks) -> da.Array:

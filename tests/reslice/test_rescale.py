@@ -97,7 +97,7 @@ def test_bad_arguments(arguments, message):
 
 def test_the_input_is_not_held_between_passes():
     census = Census()
-    with dask.config.set(num_workers=2):
+    with dask.config.set({"daskproc.memory": "200kB", "num_workers": 2}):
         assert dp.rescale(census.array(((1,) * 60, (40,), (64,)))).max().compute() == 0
     assert census.most <= 6
 
@@ -109,3 +109,20 @@ def test_all_passes_share_one_change_of_pattern(scratch):
         assert frames.data._source.route(frames.plan.chunks).method == "scratch"
         np.testing.assert_array_equal(frames.array, by_numpy(store.values, (1, 99), "uint8"))
     assert store.most_decodes() == 1
+
+
+@pytest.mark.parametrize("pattern", ["sinogram", "projection"])
+def test_a_function_of_the_users_runs_once_for_all_passes(scratch, pattern):
+    def root(frame):
+        calls.append(frame)
+        return np.sqrt(frame, dtype="f4")
+
+    calls, values = [], np.tile(CUBE, (1, 5, 1))
+    with dask.config.set({"daskproc.memory": "2MB"}):
+        mapped = dp.from_array(values).frames("sinogram", "single").map(root)
+        frames = dp.rescale(mapped).frames(pattern)
+        calls.clear()
+        result = frames.array.compute()
+    assert len(calls) == 200
+    assert frames.plan.scratch_bytes == 4 * values.size
+    np.testing.assert_array_equal(result, by_numpy(root(values), (1, 99), "uint8"))
