@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Callable
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -10,6 +12,8 @@ import dask
 from dask.callbacks import Callback
 
 from daskproc.settings import active_client
+
+Report = Callable[[int, int], None]
 
 _QUIET_SECONDS = 0.5  # a job that ends sooner shows nothing
 
@@ -19,15 +23,22 @@ def compute(collection: Any, label: str, *, local: bool = False) -> Any:
 
     `local` keeps the work in this process, where its data is, even if there is a cluster.
     """
-    client = active_client()
-    scheduler = "threads" if local and client else None
     bar = _new_bar(label)
     if bar is None:
-        return dask.compute(collection, scheduler=scheduler)[0]
+        return watch(collection, None, local=local)
     with bar:
-        if client and not local:
-            return _on_cluster(collection, client, bar)
-        return _locally(collection, scheduler, bar)
+        return watch(collection, partial(_advance, bar), local=local)
+
+
+def watch(collection: Any, report: Report | None, *, local: bool = False) -> Any:
+    """`compute`, with calls to `report(done, total)` for a bar. If that raises, the job stops."""
+    client = active_client()
+    scheduler = "threads" if local and client else None
+    if report is None:
+        return dask.compute(collection, scheduler=scheduler)[0]
+    if client and not local:
+        return _on_cluster(collection, client, report)
+    return _locally(collection, scheduler, report)
 
 
 def _new_bar(label: str) -> Any:
@@ -57,23 +68,23 @@ def _advance(bar: Any, done: int, total: int) -> None:
     bar.update(done - bar.n)
 
 
-def _locally(collection: Any, scheduler: str | None, bar: Any) -> Any:
+def _locally(collection: Any, scheduler: str | None, report: Report) -> Any:
     def after_task(_key: Any, _result: Any, _graph: Any, state: Any, _worker: Any) -> None:
         done = len(state["finished"])
-        _advance(bar, done, done + sum(len(state[k]) for k in ("ready", "waiting", "running")))
+        report(done, done + sum(len(state[k]) for k in ("ready", "waiting", "running")))
 
     # Entering the callback as a context would attach it to other threads' computations too.
     callbacks = [*Callback.active, Callback(posttask=after_task)._callback]
     return dask.compute(collection, scheduler=scheduler, callbacks=callbacks)[0]
 
 
-def _on_cluster(collection: Any, client: Any, bar: Any) -> Any:
+def _on_cluster(collection: Any, client: Any, report: Report) -> Any:
     from distributed import futures_of
     from distributed.diagnostics.progressbar import ProgressBar
 
     class Feed(ProgressBar):
         def _draw_bar(self, remaining: int, all: int, **_: Any) -> None:
-            _advance(bar, all - remaining, all)
+            report(all - remaining, all)
 
     (started,) = dask.persist(collection)
     futures = futures_of(started)

@@ -19,6 +19,7 @@ from daskproc import progress
 from daskproc.backends.binning import bin_rows
 from daskproc.backends.tally import Tally, tally_rows
 from daskproc.percentiles.request import ranked_dtype
+from daskproc.plan import Chunks
 
 # A tile that must be copied stays in cache. Any other is only a reason to return to Python.
 _COPIED_TILE, _UNTOUCHED_TILE = 1 << 18, 1 << 26
@@ -52,20 +53,28 @@ class Survey:
     job_size: int
     edges: NDArray[Any] | None = None
 
-    def run(self, array: Any, where: Any, core: tuple[int, ...], local: bool) -> NDArray[np.void]:
+    def run(
+        self, array: Any, where: Any, core: tuple[int, ...], local: bool = False
+    ) -> NDArray[np.void]:
         """A record for each frame of a NumPy or Dask array, given a mask of its kind or None."""
         if not isinstance(array, da.Array):
             return self._finished(array, where, core).squeeze(core)
-        if all(array.numblocks[axis] == 1 for axis in core):
-            lazy = _each_chunk(self._finished, array, where, core, self._record)
-            return np.asarray(progress.compute(lazy, "statistics", local=local)).squeeze(core)
+        found = progress.compute(self.start(array, where, core), "statistics", local=local)
+        return self.finish(found, array.chunks, core)
 
+    def start(self, array: da.Array, where: Any, core: tuple[int, ...]) -> da.Array:
+        """What to compute, and hand to `finish`."""
+        if all(array.numblocks[axis] == 1 for axis in core):
+            return _each_chunk(self._finished, array, where, core, self._record)
         parts = _each_chunk(self._unfinished, array, where, core, object)
-        lazy = parts.sum(core, object, keepdims=True, split_every=_MERGED_AT_ONCE)
-        merged = progress.compute(lazy, "statistics", local=local)
-        chunks = tuple((1,) if axis in core else sizes for axis, sizes in enumerate(array.chunks))
+        return parts.sum(core, object, keepdims=True, split_every=_MERGED_AT_ONCE)
+
+    def finish(self, found: Any, chunks: Chunks, core: tuple[int, ...]) -> NDArray[np.void]:
+        if not found.dtype.hasobject:
+            return np.asarray(found).squeeze(core)
+        chunks = tuple((1,) if axis in core else sizes for axis, sizes in enumerate(chunks))
         records = np.empty(tuple(map(sum, chunks)), self._record)
-        for box, measures in zip(slices_from_chunks(chunks), merged.flat, strict=True):
+        for box, measures in zip(slices_from_chunks(chunks), found.flat, strict=True):
             records[box] = self._records(measures).reshape(records[box].shape)
         return records.squeeze(core)
 

@@ -15,6 +15,8 @@ def as_data(a: Any) -> Data:
     """`a` as `Data`, which is neither read nor copied. Its elements must be numbers."""
     if isinstance(a, Frames):
         a = a.data
+    elif hasattr(a, "_as_data"):
+        a = a._as_data()
     elif hasattr(a, "schema"):
         raise ArgumentTypeError("records have several fields; pass one, as records.array(name)")
     data = a if isinstance(a, Data) else from_array(a)
@@ -23,3 +25,7 @@ def as_data(a: Any) -> Data:
     if data.dtype.kind in "fc" and np.finfo(data.dtype).bits > 64:
         raise ArgumentTypeError(f"{data.dtype} is wider than 64 bits; convert it with astype")
     return data
+
+
+def description(data: Data) -> str:
+    return f"{data.name or ''} {data.shape} {data.dtype}".lstrip()

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import dask.array as da
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
@@ -17,7 +19,7 @@ from daskproc.data import Data
 from daskproc.errors import ArgumentError, ArgumentTypeError
 from daskproc.frames import Frames
 from daskproc.inspection.measuring import Survey, measured_dtype
-from daskproc.inspection.operands import as_data
+from daskproc.inspection.operands import as_data, description
 from daskproc.inspection.result import Histogram, Stats
 from daskproc.percentiles.api import nanpercentile
 from daskproc.percentiles.chunked import chunked_like
@@ -73,6 +75,19 @@ def stats(
     return replace(result, percentiles=dict(zip(levels, found, strict=True)))
 
 
+def stats_together(arrays: Sequence[da.Array], local: bool) -> list[Stats]:
+    """The statistics of each of `arrays`, in one computation, so that they share their reads."""
+    if not all(array.size for array in arrays):
+        return [stats(array) for array in arrays]
+    jobs = [(Survey(measured_dtype(a.dtype), a.size), a, tuple(range(a.ndim))) for a in arrays]
+    lazy = tuple(survey.start(array, None, core) for survey, array, core in jobs)
+    results = zip(jobs, progress.compute(lazy, "statistics", local=local), strict=True)
+    return [
+        _as_stats(survey.finish(found, array.chunks, core), None, _title(as_data(array)))
+        for (survey, array, core), found in results
+    ]
+
+
 @dataclass(frozen=True)
 class _Subject:
     """The elements to describe: all together, or by `frames`."""
@@ -84,7 +99,8 @@ class _Subject:
     def measure(self, survey: Survey) -> Stats:
         array, where = self._arrays(survey.job_size)
         records = survey.run(array, where, self._core, local=self._is_in_memory)
-        return _as_stats(records, survey.edges, self._title)
+        each = "" if self.frames is None else ", frame by frame"
+        return _as_stats(records, survey.edges, _title(self.data) + each)
 
     def percentiles(self, known: Stats, q: ArrayLike, method: str, backend: str) -> list[Any]:
         """The percentiles of the finite values, one entry for each of `q`."""
@@ -113,13 +129,6 @@ class _Subject:
         is_mask_here = self.where is None or isinstance(self.where, np.ndarray)
         return isinstance(self.data._source, MemorySource) and is_mask_here
 
-    @property
-    def _title(self) -> str:
-        quantity = "Amplitudes" if self.data.dtype.kind == "c" else "Statistics"
-        name = f"{self.data.name} " if self.data.name else ""
-        each = "" if self.frames is None else ", frame by frame"
-        return f"{quantity} of {name}{self.data.shape} {self.data.dtype}{each}"
-
     def _arrays(self, size: int) -> tuple[Any, Any]:
         """The data and the mask: Dask arrays in step, unless Dask would only slow them down."""
         source = self.data._source
@@ -132,6 +141,11 @@ class _Subject:
         if self.frames is not None and part < _LEAST_PART:
             array = self.frames.array
         return array, None if self.where is None else chunked_like(self.where, array)
+
+
+def _title(data: Data) -> str:
+    quantity = "Amplitudes" if data.dtype.kind == "c" else "Statistics"
+    return f"{quantity} of {description(data)}"
 
 
 def _rankable(block: NDArray[Any], empty: NDArray[np.bool_]) -> NDArray[Any]:

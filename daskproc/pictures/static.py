@@ -31,8 +31,7 @@ def require_extra(feature: str, *modules: str) -> None:
     missing = [module for module in modules if find_spec(module) is None]
     if missing:
         raise MissingExtraError(
-            f"{feature} needs {' and '.join(missing)}; in your clone of daskproc, run: "
-            "pip install '.[notebook]'"
+            f"{feature} needs {' and '.join(missing)}; run `pip install 'daskproc[notebook]'`"
         )
 
 
