@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,6 +18,7 @@ from daskproc import progress
 from daskproc.backends.binning import bin_rows
 from daskproc.backends.tally import Tally, tally_rows
 from daskproc.percentiles.request import ranked_dtype
+from daskproc.percentiles.tiles import boxes, unmasked
 from daskproc.plan import Chunks
 
 # A tile that must be copied stays in cache. Any other is only a reason to return to Python.
@@ -121,24 +121,20 @@ class Survey:
         outer = [axis for axis in range(block.ndim) if axis not in core]
         # Order within a frame means nothing, so walk its axes as they lie in memory.
         order = outer + sorted(core, key=lambda axis: -abs(block.strides[axis]))
-        hidden = np.ma.getmask(block)
-        if hidden is not np.ma.nomask:
-            where = ~hidden if where is None else where & ~hidden
-        if where is not None:
-            where = np.broadcast_to(np.ma.filled(where, False), block.shape).transpose(order)
-        block = np.asarray(block).transpose(order)
+        block, where = unmasked(block, None if where is None else np.asanyarray(where))
+        block, where = block.transpose(order), None if where is None else where.transpose(order)
 
         is_ready = block.dtype == self.dtype and block.flags.c_contiguous and block.flags.aligned
         tile = _UNTOUCHED_TILE if is_ready and where is None else _COPIED_TILE
         places, frame = block.shape[: len(outer)], block.shape[len(outer) :]
         rows = min(tile // max(1, math.prod(frame)), _MOST_ROWS, _MOST_BINS // max(1, self._bins))
         for group in _boxes(places, max(1, rows)):
-            boxes: list[Any] = [(*group, *part, ...) for part in _boxes(frame, tile)]
+            tiles: list[Any] = [(*group, *part, ...) for part in _boxes(frame, tile)]
             yield reduce(
                 add,
                 (
                     self._of_tile(block[box], None if where is None else where[box], len(outer))
-                    for box in boxes
+                    for box in tiles
                 ),
             )
 
@@ -161,13 +157,8 @@ class Survey:
 
 
 def _boxes(shape: tuple[int, ...], size: int) -> Iterator[tuple[slice, ...]]:
-    """Cut `shape` into boxes of at most `size` elements that follow each other in C order."""
-    cuts = []
-    for extent in reversed(shape):
-        extent = max(1, extent)
-        cuts.append([slice(start, start + size) for start in range(0, extent, size)])
-        size = max(1, size // extent)
-    return itertools.product(*reversed(cuts))
+    """A Dask array may have empty chunks. They get an empty box, and so an empty tally."""
+    return boxes([max(1, extent) for extent in shape], size)
 
 
 def _each_chunk(

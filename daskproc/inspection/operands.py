@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from daskproc.data import Data, from_array
 from daskproc.errors import ArgumentTypeError
 from daskproc.frames import Frames
+from daskproc.sources import PointwiseSource
 
 
 def as_data(a: Any) -> Data:
@@ -29,3 +35,14 @@ def as_data(a: Any) -> Data:
 
 def description(data: Data) -> str:
     return f"{data.name or ''} {data.shape} {data.dtype}".lstrip()
+
+
+def other_than(values: Sequence[float], data: Data) -> Data:
+    """A mask that is False where `data` holds one of `values`, which may include NaN."""
+    source = PointwiseSource(partial(_is_other, tuple(values)), data._source, (), np.dtype(bool))
+    return replace(data, _source=source)
+
+
+def _is_other(values: Sequence[float], block: NDArray[Any]) -> NDArray[np.bool_]:
+    tests = (~np.isnan(block) if math.isnan(value) else block != value for value in values)
+    return reduce(np.logical_and, tests)

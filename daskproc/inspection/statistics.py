@@ -23,7 +23,7 @@ from daskproc.inspection.operands import as_data, description
 from daskproc.inspection.result import Histogram, Stats
 from daskproc.percentiles.api import nanpercentile
 from daskproc.percentiles.chunked import chunked_like
-from daskproc.percentiles.labels import mask_for
+from daskproc.percentiles.labels import is_xarray, mask_for
 from daskproc.percentiles.request import make_request
 from daskproc.sources import MemorySource, PointwiseSource
 
@@ -59,9 +59,8 @@ def stats(
     BackendChoice(backend, size)
     survey = Survey(measured_dtype(data.dtype), size)
     make_request(survey.dtype, 50 if percentiles is None else percentiles, 100, method, True)
-    subject = _Subject(
-        data, a if isinstance(a, Frames) else None, mask_for(where, data, data.shape)
-    )
+    where = mask_for(where, a if is_xarray(a) else data, data.shape)
+    subject = _Subject(data, a if isinstance(a, Frames) else None, where)
 
     if bins is None or range is None:
         result = subject.measure(survey)

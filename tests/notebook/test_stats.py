@@ -231,3 +231,20 @@ def test_the_command(phantom):
     lines = cli("stats", phantom, "--frames", "all", "--per", "sinogram").stdout.splitlines()
     assert len(lines) == 2 + 24
     assert f" {values[:, 23].max():,} " in lines[-1]
+
+
+def test_a_detectors_mask_value_is_left_out(shared):
+    path = shared / "data/eiger_bitshuffle/bitshuffle.h5"
+    found = json.loads(
+        cli("stats", path, "--mask-value", 2**32 - 1, "-q", "1,50,99", "--json").stdout
+    )
+    assert found["count"] == 2167 * 2070 - 251_302
+    assert found["percentiles"] == {"1": 5, "50": 27, "99": 106}
+
+
+def test_a_field_of_records(tmp_path):
+    images = np.arange(60, dtype="uint16").reshape(5, 3, 4)
+    records = dp.write_records(tmp_path / "set.mindrecord", {"image": images}, shards=2)
+    assert dp.stats(records.array("image")).to_dict() == expected(images)
+    with pytest.raises(TypeError, match=r"records\.array"):
+        dp.stats(records)

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import json
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
 
-from daskproc.cli import inputs, options, running
-
-if TYPE_CHECKING:
-    from daskproc.data import Data
+from daskproc.cli import inputs, masking, options, running
 
 
 @click.command()
@@ -27,13 +24,7 @@ if TYPE_CHECKING:
 )
 @click.option("--per", metavar="PATTERN", help="A result for each frame, such as each projection.")
 @click.option("--method", default="linear", show_default=True, help="One of NumPy's 13 methods.")
-@click.option(
-    "--mask-value",
-    "mask_values",
-    metavar="VALUE",
-    multiple=True,
-    help="Leave out this value, such as 65535 or nan. May be repeated.",
-)
+@masking.mask_option
 @options.backend_option
 @options.json_option
 @running.resource_options
@@ -51,7 +42,7 @@ def percentile(
     from daskproc.percentiles import api
 
     data, remark = source.open(backend)
-    masked = [_mask_value(text, data) for text in mask_values]
+    masked = [masking.mask_value(text, data) for text in mask_values]
     numbers = [value for value in masked if not math.isnan(value)]
     frames = None if per is None else data.frames(per)
     values: Any = data
@@ -81,25 +72,6 @@ def percentile(
         click.echo("\n".join("\t".join(map(str, [n, *row])) for n, row in enumerate(rows)))
     else:
         click.echo("\n".join(f"{a:.15g}%\t{b!s}" for a, b in zip(q, rows[0], strict=True)))
-
-
-def _mask_value(text: str, data: Data) -> int | float:
-    """The number that `text` names. A whole one stays exact, as floats would not past 2**53."""
-    import numpy as np
-
-    try:
-        value: int | float = int(text, 0)
-    except ValueError:
-        try:
-            value = float(text)
-        except ValueError:
-            raise click.UsageError(f"--mask-value {text} is not a number") from None
-    if data.dtype.kind in "iu" and not math.isnan(value):
-        limits = np.iinfo(data.dtype)
-        if not (limits.min <= value <= limits.max and value == int(value)):
-            raise click.UsageError(f"--mask-value {text} cannot occur in {data.dtype} data")
-        return int(value)
-    return value
 
 
 def _plain(value: Any) -> Any:

@@ -6,23 +6,45 @@ import json
 
 import click
 
-from daskproc.cli import inputs, options, running
+from daskproc.cli import inputs, masking, options, running
 
 
 @click.command()
 @inputs.input_options
 @click.option("--per", "pattern", metavar="PATTERN", help="Describe each frame of this pattern.")
 @click.option("--bins", type=int, help="Add a histogram of this many bins.")
+@click.option(
+    "-q",
+    "q",
+    metavar="LIST",
+    callback=options.parse_percentiles,
+    help="Add these percentiles of the finite values, such as 1,50,99.",
+)
+@masking.mask_option
 @options.backend_option
 @options.json_option
 @running.resource_options
 def stats(
-    source: inputs.Input, pattern: str | None, bins: int | None, backend: str, as_json: bool
+    source: inputs.Input,
+    pattern: str | None,
+    bins: int | None,
+    q: tuple[float, ...] | None,
+    mask_values: tuple[str, ...],
+    backend: str,
+    as_json: bool,
 ) -> None:
     """Print the count, extremes, mean and spread of FILE, and count its NaNs, zeros and so on."""
     from daskproc import inspection
+    from daskproc.inspection.operands import other_than
 
     data, remark = source.open(backend)
-    result = inspection.stats(data.frames(pattern) if pattern else data, bins=bins, backend=backend)
+    masked = [masking.mask_value(text, data) for text in mask_values]
+    result = inspection.stats(
+        data if pattern is None else data.frames(pattern),
+        where=other_than(masked, data) if masked else None,
+        bins=bins,
+        percentiles=q,
+        backend=backend,
+    )
     options.say(remark)
     click.echo(json.dumps(result.to_dict()) if as_json else str(result))
