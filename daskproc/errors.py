@@ -25,6 +25,10 @@ class BudgetError(DaskprocError, ValueError):
     """The job cannot run within `daskproc.memory`."""
 
 
+class DeviceError(DaskprocError, RuntimeError):
+    """No OpenCL device can be used, or the chosen one cannot do what was asked."""
+
+
 class ReadError(DaskprocError, OSError):
     """A file is damaged, or does not hold what was asked for."""
 

@@ -49,3 +49,20 @@ def phantom(tmp_path_factory):
     path = tmp_path_factory.mktemp("phantom") / "phantom.nxs"
     write_phantom(path, (60, 24, 40))
     return path
+
+
+@pytest.fixture(scope="session")
+def opencl(tmp_path_factory):
+    """Needs an OpenCL device that works. What the tuner measures is kept out of the home folder."""
+    import dask
+
+    import daskproc as dp
+
+    cache = str(tmp_path_factory.mktemp("tuning"))
+    with dask.config.set({"daskproc.opencl.cache": cache}):
+        try:
+            dp.median([1.0], backend="opencl")
+        except dp.DaskprocError as error:
+            need("wrong answers" in str(error), str(error))
+            raise
+        yield

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from daskproc.backends.opencl.options import Options
 from daskproc.backends.simd.target import PORTABLE, target
 from daskproc.backends.sorting import SortingBackend
 from daskproc.errors import ArgumentError, ArgumentTypeError
 
-NAMES = ("auto", "numba")
+NAMES = ("auto", "numba", "opencl")
 
 # NumPy sorts this many elements in milliseconds, far sooner than a kernel could be compiled.
 _SMALL_JOB = 1_000_000
@@ -65,6 +66,8 @@ class BackendChoice:
 
     name: str
     job_size: int  # elements in the whole job, of which a task sees only a part
+    # Read where the job is described, because a worker may not share the caller's settings.
+    opencl: Options = field(default_factory=Options.from_config)
 
     def __post_init__(self) -> None:
         if self.name not in NAMES:
@@ -77,6 +80,10 @@ class BackendChoice:
                 return SortingBackend()
         elif not has_keys:
             raise ArgumentTypeError(f"backend {self.name!r} cannot rank {dtype}; use 'auto'")
+        if self.name == "opencl":
+            from daskproc.backends.opencl.backend import OpenCLBackend
+
+            return OpenCLBackend(self.opencl, dtype.itemsize, self.job_size)
         from daskproc.backends.simd.backend import NumbaBackend
 
         return NumbaBackend()

@@ -1,0 +1,1 @@
+"""The OpenCL backend. Its kernels are in `kernels/`; only `options` loads without pyopencl."""
