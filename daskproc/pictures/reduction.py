@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from daskproc.errors import ArgumentTypeError
+from daskproc.errors import ArgumentError, ArgumentTypeError
 from daskproc.percentiles.api import percentile
 
 # The values that no colour scale can show: each one's test, and a colour that the scales lack.
@@ -39,6 +39,14 @@ def finite_values(values: NDArray[Any]) -> NDArray[Any]:
         return values.ravel()
     finite = np.isfinite(values)
     return values.ravel() if finite.all() else values[finite]
+
+
+def check_contrast(percentiles: Any) -> None:
+    pair = np.asarray(percentiles)
+    if not (pair.shape == (2,) and pair.dtype.kind in "iuf" and 0 <= pair[0] < pair[1] <= 100):
+        raise ArgumentError(
+            f"contrast is two percentiles from 0 to 100, the lower first, not {percentiles!r}"
+        )
 
 
 def contrast_limits(finite: NDArray[Any], percentiles: tuple[float, float]) -> tuple[float, float]:
@@ -79,6 +87,11 @@ def envelope(line: NDArray[Any], step: int) -> tuple[NDArray[np.float64], NDArra
     finite = np.where(np.isfinite(line), line.astype(np.float64), np.nan)
     starts = np.arange(0, len(line), step)
     return np.fmin.reduceat(finite, starts), np.fmax.reduceat(finite, starts)
+
+
+def plain(line: NDArray[np.float64]) -> list[float | None]:
+    """`line` for JSON, which has no NaN."""
+    return np.ma.masked_invalid(line).tolist()
 
 
 def marked_runs(line: NDArray[Any], step: int) -> dict[str, NDArray[np.intp]]:

@@ -56,6 +56,7 @@ def plot_frame(
             f"cannot draw a frame of shape {frame.shape}; choose a pattern with one or two core "
             "axes, none of them empty"
         )
+    reduction.check_contrast(contrast)
     values = reduction.drawable(frame)
     quantity = "amplitude" if frame.dtype.kind == "c" else "value"
     ratio = reduction.aspect_ratio(values.shape) if values.ndim == 2 else 0.45

@@ -1,0 +1,30 @@
+"""The explorer: a notebook widget for stepping through frames."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from daskproc.pictures import require_extra
+
+if TYPE_CHECKING:
+    from daskproc.notebook.widget import Explorer
+
+
+def explore(
+    data: Any,
+    pattern: str | None = None,
+    *,
+    frame: int = 0,
+    contrast: tuple[float, float] = (1, 99),
+    colormap: str = "gray",
+) -> Explorer:
+    """A widget that shows `data` a frame at a time, with each frame's histogram and statistics.
+
+    `data` is `Data`, `Frames`, a difference or any array. The colour scale, any of Matplotlib's,
+    runs between the `contrast` percentiles. The widget has the last four arguments as
+    attributes, which code can read and set.
+    """
+    require_extra("explore", "anywidget", "matplotlib")
+    from daskproc.notebook.widget import Explorer
+
+    return Explorer(data, pattern, frame=frame, contrast=contrast, colormap=colormap)

@@ -1,0 +1,88 @@
+"""The quartiles of every frame, which make a bad frame stand out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from daskproc import progress
+from daskproc.errors import BudgetError
+from daskproc.frames import Frames
+from daskproc.percentiles.api import nanpercentile, percentile
+from daskproc.pictures import reduction
+from daskproc.sources import MemorySource
+
+_QUARTILES = (25, 50, 75)
+_MOST_FRAMES, _MOST_POINTS = 10_000_000, 800
+# A frame is odd if it is this many times as far from its neighbours' median as they are.
+_ODD, _NEIGHBOURS = 8, 10
+
+
+@dataclass(frozen=True)
+class Trend:
+    """For each frame, the quartiles of its finite values and the number of its other values."""
+
+    quartiles: NDArray[np.float64]  # (frames, 3)
+    not_finite: NDArray[np.float64]
+
+    @classmethod
+    def measure(cls, frames: Frames, report: progress.Report) -> Trend:
+        if len(frames) > _MOST_FRAMES:
+            raise BudgetError(
+                f"the quartile plot takes at most {_MOST_FRAMES:,} frames, not {len(frames):,}; "
+                "explore a part of the data"
+            )
+        rows = frames._rows()
+        lazy = rows.map_blocks(
+            _of_frames,
+            drop_axis=list(range(2, rows.ndim)),
+            chunks=(rows.chunks[0], 4),
+            meta=np.empty((0, 0)),
+        )
+        found = progress.watch(lazy, report, local=isinstance(frames.data._source, MemorySource))
+        return cls(found[:, :3], found[:, 3])
+
+    def describe(self) -> dict[str, Any]:
+        """What the browser draws: the extremes in each run of frames, so that none is hidden."""
+        (step,) = reduction.binning(self.not_finite.shape, _MOST_POINTS)
+        lower, median, upper = (reduction.envelope(line, step) for line in self.quartiles.T)
+        # A dead pixel is in every frame, and would mark them all.
+        marked = np.flatnonzero(self.not_finite > np.quantile(self.not_finite, 0.5, method="lower"))
+        return {
+            "step": step,
+            "band": [reduction.plain(lower[0]), reduction.plain(upper[1])],
+            "median": list(map(reduction.plain, median)),
+            "marked": np.unique(marked // step).tolist(),
+        }
+
+    def frame_near(self, number: int, reach: int) -> int:
+        """The frame meant by a click at `number`: an odd one within `reach`, if there is one."""
+        near = slice(max(0, number - reach), number + reach + 1)
+        around = slice(max(0, number - 2 * reach - _NEIGHBOURS), number + 2 * reach + _NEIGHBOURS)
+        if self.not_finite[near].max() > max(np.median(self.not_finite), self.not_finite[number]):
+            return near.start + int(self.not_finite[near].argmax())
+        usual = self.quartiles[around][~np.isnan(self.quartiles[around, 0])] / 2
+        if not len(usual):
+            return number
+        centre = np.median(usual, axis=0)
+        spread = np.median(np.abs(usual - centre).max(axis=1))
+        distances = np.nan_to_num(np.abs(self.quartiles[near] / 2 - centre).max(axis=1)) / _ODD
+        is_elsewhere = distances.max() > max(spread, 2 * distances[number - near.start])
+        return near.start + int(distances.argmax()) if is_elsewhere else number
+
+
+def _of_frames(block: NDArray[Any]) -> NDArray[np.float64]:
+    values = reduction.drawable(block)
+    core = tuple(range(1, values.ndim))
+    result = np.zeros((len(values), 4))
+    if values.dtype.kind != "f" or (finite := np.isfinite(values)).all():
+        result[:, :3] = percentile(values, _QUARTILES, core).T
+        return result
+    result[:, :3], result[:, 3] = np.nan, np.count_nonzero(~finite, axis=core)
+    if (filled := finite.any(axis=core)).any():
+        values = np.where(finite, values, np.nan)[filled]
+        result[filled, :3] = nanpercentile(values, _QUARTILES, core).T
+    return result

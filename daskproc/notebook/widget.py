@@ -1,0 +1,209 @@
+"""The explorer's state. The browser sets what to show, and gets back what to draw."""
+
+from __future__ import annotations
+
+import math
+import threading
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import anywidget
+import matplotlib
+import traitlets
+from dask.utils import format_bytes
+
+from daskproc.data import Data
+from daskproc.errors import ArgumentError, DaskprocError, DaskprocWarning
+from daskproc.frames import Frames
+from daskproc.inspection.operands import as_data, description
+from daskproc.notebook.scene import Limits, Scene
+from daskproc.notebook.trend import Trend
+from daskproc.patterns import Pattern, frame_axes
+from daskproc.pictures.reduction import MARKS, check_contrast
+
+# The quartile plot reads all of the data, so past this size it waits to be asked.
+_READ_UNASKED_BYTES = 1 << 30
+_SECONDS_BETWEEN_REPORTS = 0.2
+
+
+class _Superseded(Exception):
+    """Nobody is waiting for this computation any more."""
+
+
+class Explorer(anywidget.AnyWidget):
+    """Make it with `explore`."""
+
+    _esm = Path(__file__).with_name("explorer.js")
+    _css = Path(__file__).with_name("explorer.css")
+
+    pattern = traitlets.Unicode().tag(sync=True)
+    frame = traitlets.CInt().tag(sync=True)
+    contrast = traitlets.Tuple(traitlets.CFloat(), traitlets.CFloat(), default_value=(1, 99)).tag(
+        sync=True
+    )
+    colormap = traitlets.Unicode("gray").tag(sync=True)
+    error = traitlets.Unicode().tag(sync=True)
+
+    _hold = traitlets.Bool().tag(sync=True)  # keep the colour scale from frame to frame
+    _window: Any = traitlets.List().tag(sync=True)
+    _about: Any = traitlets.Dict().tag(sync=True)
+    _drawing: Any = traitlets.Dict().tag(sync=True)
+    _plot: Any = traitlets.Dict().tag(sync=True)
+
+    def __init__(self, subject: Any, pattern: str | None, **state: Any) -> None:
+        self._data = as_data(subject)
+        self._patterns = _drawable_patterns(self._data, subject)
+        self._frames: Frames | None = None
+        self._scene: Scene | None = None
+        self._limits: Limits | None = None
+        self._trend: Trend | None = None
+        self._job: threading.Thread | None = None
+        # A widget that fails while it is made would stay registered, so check first.
+        name = _known_pattern(pattern or next(iter(self._patterns)), self._patterns)
+        _check_appearance(state["contrast"], state["colormap"])
+        super().__init__(pattern=name, **state)
+        self._open_pattern()
+        self.observe(
+            self._on_change, ["pattern", "frame", "contrast", "colormap", "_hold", "_window"]
+        )
+        self.on_msg(self._on_message)
+
+    def __repr__(self) -> str:
+        return f"<Explorer of {description(self._data)}: {self.pattern} {self.frame}>"
+
+    def close(self) -> None:
+        self._job = None
+        super().close()
+
+    def _on_change(self, change: Any) -> None:
+        if change.name == "contrast":
+            self._limits = None
+        if change.name != "pattern":
+            self._draw()
+            return
+        with self.hold_sync():
+            self._frames = None  # so that neither of the next two changes draws
+            self.frame, self._window = 0, []
+            self._open_pattern()
+
+    def _open_pattern(self) -> None:
+        self._frames = self._scene = self._limits = self._trend = self._job = None
+        size = math.prod(self._data.shape) * self._data.dtype.itemsize
+        about = {
+            "title": description(self._data),
+            "patterns": list(self._patterns),
+            "marks": {name: colour for name, (_, colour) in MARKS.items()},
+            "frames": 0,
+        }
+        self._plot = {}
+        with self._errors_shown(), warnings.catch_warnings():
+            warnings.simplefilter("ignore", DaskprocWarning)  # they are advice on whole jobs
+            name = _known_pattern(self.pattern, self._patterns)
+            self._frames = self._data.frames(self._patterns[name])
+            about["frames"] = len(self._frames)
+        self._about = about
+        self._draw()
+        if self._frames is None or len(self._frames) < 2:
+            return
+        if size <= _READ_UNASKED_BYTES:
+            self._start_trend(self._frames)
+        else:
+            self._plot = {"offer": format_bytes(size)}
+
+    def _draw(self) -> None:
+        if self._frames is None:
+            return
+        with self._errors_shown():
+            _check_appearance(self.contrast, self.colormap)
+            number = self.frame + len(self._frames) * (-len(self._frames) <= self.frame < 0)
+            if self._scene is None or self._scene.number != number:
+                self._scene = None
+                self._scene = Scene(self._frames, number)
+            if self._limits is None or not self._hold:
+                self._limits = self._scene.limits(self.contrast)
+            self._drawing = self._scene.describe(self._limits, self._window, self.colormap)
+
+    @contextmanager
+    def _errors_shown(self) -> Iterator[None]:
+        """An exception in a widget's callback would go to a log that nobody reads."""
+        with self.hold_sync():
+            try:
+                yield
+                self.error = ""
+            except Exception as error:
+                # The last frame must not pass for the one that failed.
+                self.error, self._drawing = _message(error), {}
+
+    def _on_message(self, _widget: Any, message: dict[str, Any], _buffers: Any) -> None:
+        match message:
+            case {"point": place}:
+                text = ""
+                if self._scene is not None:
+                    with suppress(IndexError, ValueError):  # the pattern has changed meanwhile
+                        text = self._scene.value_at(place)
+                self.send({"value": text})
+            case {"pick": number, "reach": reach} if self._trend is not None:
+                self.frame = self._trend.frame_near(number, reach)
+            case {"measure": True} if self._frames is not None and self._job is None:
+                self._start_trend(self._frames)
+
+    def _start_trend(self, frames: Frames) -> None:
+        """On a thread, so that the slider and the notebook keep working meanwhile."""
+        self._plot = {"progress": 0}
+        self._job = threading.Thread(target=self._measure_trend, args=(frames,), daemon=True)
+        self._job.start()
+
+    def _measure_trend(self, frames: Frames) -> None:
+        job, reported = threading.current_thread(), time.monotonic()
+
+        def report(done: int, total: int) -> None:
+            nonlocal reported
+            if self._job is not job:
+                raise _Superseded
+            if time.monotonic() > reported + _SECONDS_BETWEEN_REPORTS:
+                self._plot, reported = {"progress": done / max(1, total)}, time.monotonic()
+
+        try:
+            trend = Trend.measure(frames, report)
+            plot = trend.describe()
+        except Exception as error:
+            trend, plot = None, {"error": _message(error)}
+        if self._job is job:
+            self._trend, self._plot = trend, plot
+
+
+def _message(error: Exception) -> str:
+    text = str(error) if isinstance(error, DaskprocError) else f"{type(error).__name__}: {error}"
+    return "\n".join([text, *getattr(error, "__notes__", [])])
+
+
+def _drawable_patterns(data: Data, subject: Any) -> dict[str, Pattern]:
+    """The patterns with one or two core axes. The one to start with comes first."""
+    if not data.ndim or not all(data.shape):
+        raise ArgumentError(f"an array of shape {data.shape} has no frames to explore; use view")
+    patterns = data.patterns | ({"image": Pattern((0, 1))} if data.ndim == 2 else {})
+    patterns = {name: pattern for name, pattern in patterns.items() if len(pattern.core) <= 2}
+    if not isinstance(subject, Frames):
+        return dict(sorted(patterns.items(), key=lambda item: -len(item[1].core)))
+    axes = subject._axes
+    if len(axes.core) > 2:
+        raise ArgumentError(f"cannot draw frames of {len(axes.core)} axes; choose another pattern")
+    same = (name for name, p in patterns.items() if frame_axes(p, data.dims) == axes)
+    name = next(same, "as given")
+    return {name: Pattern(axes.core, axes.slices[::-1])} | patterns
+
+
+def _known_pattern(name: str, patterns: dict[str, Pattern]) -> str:
+    if str(name).lower() not in patterns:
+        raise ArgumentError(f"cannot draw pattern {name!r}; choose from: {', '.join(patterns)}")
+    return name.lower()
+
+
+def _check_appearance(contrast: tuple[float, float], colormap: str) -> None:
+    check_contrast(contrast)
+    if colormap not in matplotlib.colormaps:
+        raise ArgumentError(f"Matplotlib has no colormap {colormap!r}; try 'gray' or 'viridis'")
