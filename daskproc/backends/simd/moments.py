@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import types
+from numba import types
 
 from daskproc.backends.simd.compiler import helper, inlined
 from daskproc.backends.simd.vector import instruction

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from numba.core import types
+from numba import types
 
 from daskproc.backends.simd import vector as v
 from daskproc.backends.simd.compiler import helper, inlined
