@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 import daskproc as dp
 from daskproc.readers import files, runs
-from daskproc.readers.hdf5 import direct
+from daskproc.readers.hdf5 import direct, native
 
 DTYPES = ["u1", "i1", "?", "<u2", ">u2", ">i4", "<i8", "<f2", "<f4", ">f4", ">f8", "<c8", ">c16"]
 COMPRESSORS = {
@@ -90,7 +90,7 @@ def test_any_dataset_equals_h5py(tmp_path, monkeypatch, data):
 @pytest.mark.parametrize("name", COMPRESSORS)
 @pytest.mark.parametrize("dtype", ["<u2", ">f4", "?", "<c8"])
 def test_common_filters_are_decoded_outside_h5py(tmp_path, no_h5py_reads, name, dtype):
-    values = sample((5, 301, 203), dtype)
+    values = sample((3, 301, 203), dtype)
     with h5py.File(tmp_path / "a.h5", "w", userblock_size=512) as file:
         options = {"shuffle": name == "gzip", "fletcher32": name == "zstd", **COMPRESSORS[name]}
         file.create_dataset("x", data=values, chunks=(2, 301, 203), **options)
@@ -101,6 +101,19 @@ def test_common_filters_are_decoded_outside_h5py(tmp_path, no_h5py_reads, name, 
     for data in (dp.open(tmp_path / "b.h5", "x"), dp.open(tmp_path / "a.h5", "contiguous")):
         np.testing.assert_array_equal(data.compute(), values, strict=True)
         np.testing.assert_array_equal(data[1:, 7, ::2].compute(), values[1:, 7, ::2])
+
+
+@pytest.mark.parametrize("dtype", ["<u2", ">f4", "<i8", "<c16"])
+@pytest.mark.parametrize("is_exported", [True, False])
+def test_large_shuffled_chunks_with_and_without_the_c_function(
+    tmp_path, monkeypatch, no_h5py_reads, dtype, is_exported
+):
+    if not is_exported:
+        monkeypatch.setattr(native, "unshuffle", lambda: None)
+    values = np.frombuffer(np.random.default_rng(0).bytes(3 * 16411 * 16), dtype).reshape(3, -1)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", data=values, chunks=(1, 16411), shuffle=True)
+    assert dp.open(tmp_path / "a.h5").compute().tobytes() == values.tobytes()
 
 
 @pytest.mark.parametrize("name", OTHER_FILTERS)

@@ -38,6 +38,11 @@ def test_a_faulty_key_never_makes_all_frames_projections(h5, key, message, is_li
         assert dp.open(h5(tree)).shape == STACK.shape
 
 
+def test_alignment_frames_are_not_projections(h5):
+    path = h5({"p": plot(image_key=[2, 1, 0, 0, 0, 0], image_key_control=[2, 1, 0, 0, -1, -1])})
+    assert_array_equal(dp.tomo.open_scan(path).projections.compute(), STACK[2:4])
+
+
 def test_each_detector_has_its_own_key(h5):
     entry = nx("entry", a=plot(image_key=KEY), b=plot(STACK + 1, image_key=[0] * 6), c=plot())
     path = h5({"entry": entry})

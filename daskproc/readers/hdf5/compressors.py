@@ -6,20 +6,21 @@ would cut such a chunk short, or fill it up with whatever is in memory.
 
 from __future__ import annotations
 
-import ctypes
 import struct
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
 from typing import Any
 
 import deflate
 import h5py
-import hdf5plugin
 import numpy as np
 from numcodecs import blosc, lz4, zstd
 
+from daskproc.readers.hdf5 import native
+
 Decompress = Callable[[memoryview, memoryview], None]
 
+LARGE_BYTES = 32 << 10  # from here, a call that releases the GIL is worth its overhead
 _BLOSC, _LZ4, _BITSHUFFLE, _ZSTD = 32001, 32004, 32008, 32015  # registered filter numbers
 _BLOSC_SNAPPY = 3  # the one compressor that numcodecs leaves out
 _BITSHUFFLE_COMPRESSORS = {2: "lz4", 3: "zstd"}
@@ -32,12 +33,12 @@ def decompressor(number: int, options: tuple[int, ...]) -> Decompress | None:
         return _unzstd
     if number == _LZ4:
         return _unlz4
-    if number == h5py.h5z.FILTER_LZF and (function := _lzf_function()):
+    if number == h5py.h5z.FILTER_LZF and (function := native.lzf_decompress()):
         return partial(_unlzf, function)
     if number == _BLOSC and options[6:7] != (_BLOSC_SNAPPY,):
         return _unblosc
     if number == _BITSHUFFLE and len(options) > 4 and options[2]:
-        function = _bitshuffle_function(_BITSHUFFLE_COMPRESSORS.get(options[4]))
+        function = native.bitshuffle_decompress(_BITSHUFFLE_COMPRESSORS.get(options[4]))
         return partial(_unbitshuffle, function, options[2]) if function else None
     return None
 
@@ -49,7 +50,10 @@ def _expect(size: int, out: memoryview) -> None:
 
 def copy(chunk: memoryview | bytearray, out: memoryview) -> None:
     _expect(len(chunk), out)
-    out[:] = chunk
+    if len(out) < LARGE_BYTES:
+        out[:] = chunk
+    else:
+        np.copyto(np.frombuffer(out, np.uint8), np.frombuffer(chunk, np.uint8))
 
 
 def _inflate(chunk: memoryview, out: memoryview) -> None:
@@ -90,37 +94,13 @@ def _unlz4(chunk: memoryview, out: memoryview) -> None:
             lz4.decompress(struct.pack("<I", len(target)) + chunk[start:end], target)
 
 
-def _address(buffer: memoryview) -> int:
-    return np.frombuffer(buffer, np.uint8).ctypes.data
-
-
-@cache
-def _lzf_function() -> Any:
-    """The C function inside h5py's filter. It touches nothing of HDF5's."""
-    function = getattr(ctypes.CDLL(h5py.h5z.__file__), "lzf_decompress", None)
-    if function:
-        function.restype, function.argtypes = ctypes.c_uint, [ctypes.c_void_p, ctypes.c_uint] * 2
-    return function
-
-
 def _unlzf(function: Any, chunk: memoryview, out: memoryview) -> None:
-    size = function(_address(chunk), len(chunk), _address(out), len(out)) if chunk else 0
+    size = (
+        function(native.address(chunk), len(chunk), native.address(out), len(out)) if chunk else 0
+    )
     if not size:
         raise ValueError(f"its LZF data is damaged or holds over {len(out)} bytes")
     _expect(size, out)
-
-
-@cache
-def _bitshuffle_function(compressor: str | None) -> Any:
-    """The C function inside hdf5plugin's filter. It touches nothing of HDF5's."""
-    library = hdf5plugin.get_config().registered_filters.get("bshuf")
-    try:
-        function = getattr(ctypes.CDLL(library), f"bshuf_decompress_{compressor}")
-    except (OSError, AttributeError):
-        return None
-    function.restype = ctypes.c_int64
-    function.argtypes = [ctypes.c_void_p] * 2 + [ctypes.c_size_t] * 3
-    return function
 
 
 def _unbitshuffle(function: Any, itemsize: int, chunk: memoryview, out: memoryview) -> None:
@@ -134,5 +114,5 @@ def _unbitshuffle(function: Any, itemsize: int, chunk: memoryview, out: memoryvi
         end += 4 + length_at(chunk, end)[0]
     if size % itemsize or end + count % 8 * itemsize > len(chunk):
         raise ValueError("its bitshuffle data is cut short")
-    if function(_address(chunk[12:]), _address(out), count, itemsize, block) < 0:
+    if function(native.address(chunk[12:]), native.address(out), count, itemsize, block) < 0:
         raise ValueError("its bitshuffle data is damaged")

@@ -11,7 +11,8 @@ import numpy as np
 from numcodecs.fletcher32 import Fletcher32
 from numpy.typing import NDArray
 
-from daskproc.readers.hdf5.compressors import Decompress, copy, decompressor
+from daskproc.readers.hdf5 import native
+from daskproc.readers.hdf5.compressors import LARGE_BYTES, Decompress, copy, decompressor
 
 Bytes = NDArray[np.uint8]
 
@@ -69,7 +70,12 @@ def _verified(chunk: memoryview) -> memoryview:
 def _unshuffle(planes: Bytes, out: Bytes) -> None:
     """Interleave `planes[chunk, byte, element]` into `out[chunk]`."""
     count, size, _ = planes.shape
-    if size == 2:  # whole words vectorise, unlike a strided copy
+    length = out.shape[1]
+    if LARGE_BYTES <= length < 1 << 31 and size <= 16 and (vectorised := native.unshuffle()):
+        for source, target in zip(planes, out, strict=True):
+            if vectorised(size, length, native.address(source), native.address(target)) < 0:
+                raise ValueError("it cannot be unshuffled")
+    elif size == 2:  # whole words vectorise, unlike a strided copy
         words = out.view("<u2")
         words[...] = planes[:, 1]
         words <<= 8

@@ -15,6 +15,8 @@ from daskproc.readers.nexus.signals import Survey, broken_link
 
 IMAGE_KEY = "image_key"
 TOMO_DIMS = ("angle", "y", "x")
+# The ESRF keys the frames that check alignment after a scan as projections, and marks them apart.
+_ALIGNMENT = -1
 _ANGLE_NAME = re.compile(r"rotation|theta|angle|omega|(^|_)(rot|phi)($|_)", re.IGNORECASE)
 _SCATTERING_ANGLE = re.compile(r"(two|2)_?theta|polar|azimuth|scatter", re.IGNORECASE)
 
@@ -61,7 +63,11 @@ def image_key(survey: Survey, signal: Node) -> Coordinate | None:
     if not all(np.array_equal(values, other) for other in others):
         paths = ", ".join(dict.fromkeys(key.path for key in usable))
         raise ReadError(f"the image keys {paths} in {survey.file} disagree")
-    return Coordinate(TOMO_DIMS[0], values.astype(np.int64))
+    values = values.astype(np.int64)
+    control = survey.ancestors(usable[0])[0].dataset(f"{IMAGE_KEY}_control")
+    if control and fits(control, count):
+        values[coordinate(TOMO_DIMS[0], control).values == _ALIGNMENT] = _ALIGNMENT
+    return Coordinate(TOMO_DIMS[0], values)
 
 
 def angles(survey: Survey, signal: Node, axis: Coordinate | None, name: str) -> Coordinate | None:
