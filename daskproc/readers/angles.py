@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
+import unicodedata
 from collections import Counter
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from daskproc.errors import MissingFileError, ReadError
 MAX_BYTES = 64 << 20
 _NUMBER = re.compile(r"([+-]?(?:\d+(?:[.,]\d*)?|[.,]\d+)(?:e[+-]?\d+)?)", re.IGNORECASE)
 _ANGLE_HEADING = re.compile(r"angle|theta|rot|omega|phi|deg|\brad", re.IGNORECASE)
+_COUNTER_HEADING = re.compile(r"frame|index|image|n[or]?\.?|number", re.IGNORECASE)
+_SPOILT_NUMBER = r"[+-]?(nan|inf(inity)?)|n/?a|\W*\d\S*"
 _UNITS = {"degrees": r"deg|°", "radians": r"(?<![a-z])rad(ians?)?(?![a-z])"}
 # Separators, for where a comma is one and where it is a decimal mark.
 _ANY_SEPARATOR, _NOT_COMMA = r"\s*[,;|\t]\s*|\s+", r"\s*[;|\t]\s*|\s+"
@@ -55,6 +58,7 @@ def _lines(path: str) -> dict[int, str]:
     if file.stat().st_size > MAX_BYTES:
         raise ReadError(f"{path} is over {MAX_BYTES >> 20} MiB, too large for a list of angles")
     text = file.read_text("utf-8-sig", errors="replace")
+    text = unicodedata.normalize("NFKC", text)
     text = text.replace("\N{MINUS SIGN}", "-").replace('"', "").replace("'", "")
     return {number: line.strip() for number, line in enumerate(text.splitlines(), 1)}
 
@@ -88,10 +92,18 @@ def _below_titles(path: str, rows: dict[int, Row], lines: dict[int, str]) -> dic
     if not usual:
         raise ReadError(f"{path} holds no angles; give UTF-8 text with a number for each frame")
     table = dict(itertools.dropwhile(lambda item: kinds[item[0]] != usual[0][0], rows.items()))
-    for number in table:
+    titles = [number for number in rows if number not in table]
+    width = len(next(iter(table.values())))
+    spoilt = [n for n in titles[-1:] if len(rows[n]) == width and _is_spoilt(rows[n], lines[n])]
+    for number in (*spoilt, *table):
         if kinds[number] != usual[0][0]:
             raise ReadError(f"line {number} of {path}, {lines[number][:60]!r}, is not an angle")
     return table
+
+
+def _is_spoilt(row: Row, line: str) -> bool:
+    """Whether a line is a first row with a mistake in it, and so no title."""
+    return row[0] is not None or re.fullmatch(_SPOILT_NUMBER, line, re.IGNORECASE) is not None
 
 
 def _kind(row: Row) -> tuple[bool, ...]:
@@ -110,6 +122,9 @@ def _angles(path: str, rows: list[Row], heading: str) -> tuple[NDArray[np.float6
     """The list or column that holds the angles, and its heading."""
     flat = np.array([value for row in rows for value in row if value is not None])
     width = len(rows[0])
+    cells = re.split(r"\s*[,;|\t]\s*", heading)
+    if width == 1 and _COUNTER_HEADING.fullmatch(cells[0]):
+        raise ReadError(f"{path} has numbers under {cells[0]!r}, but no angles beside them")
     if len(rows) == 1 or len(flat) == len(rows):
         return flat, heading
     if all(len(row) == width for row in rows):
@@ -122,6 +137,10 @@ def _angles(path: str, rows: list[Row], heading: str) -> tuple[NDArray[np.float6
             return table[columns[1]], heading
     if _is_steady(flat):  # one list, wrapped over several lines
         return flat, heading
+    lengths = [len(row) for row in rows]
+    if min(lengths) < max(lengths):
+        short = rows[lengths.index(min(lengths))]
+        raise ReadError(f"the row {short} of {path} lacks a value that other rows have")
     raise ReadError(
         f"{path} has several columns, and it is unclear which holds the angles; "
         "keep just that one, or put 'angle' above it and above no other"

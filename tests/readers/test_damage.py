@@ -1,6 +1,7 @@
 """A damaged or changed file gives an error that names it, and never wrong values."""
 
 import os
+import zlib
 
 import h5py
 import hdf5plugin
@@ -12,6 +13,7 @@ from numpy.testing import assert_array_equal
 
 import daskproc as dp
 from daskproc.errors import ReadError
+from daskproc.readers.hdf5 import direct
 from tests.readers.build import STACK, write
 from tests.readers.test_hdf5_values import COMPRESSORS, sample
 
@@ -82,6 +84,17 @@ def with_chunk(path, options, rows, change=bytes):
 def test_a_chunk_of_the_wrong_size(tmp_path, name, rows, change):
     with pytest.raises(ReadError, match=r"/x in .*a\.h5: the chunk at byte \d+ is corrupt"):
         with_chunk(tmp_path / "a.h5", COMPRESSORS[name], rows, change).compute()
+
+
+@pytest.mark.parametrize("stored", [b"x" * 30, *map(zlib.compress, (bytes(39), bytes(41)))])
+def test_one_bad_chunk_among_many_is_named(tmp_path, monkeypatch, stored):
+    monkeypatch.setattr(direct, "_COMPILED_FROM_BYTES", 0)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        x = file.create_dataset("x", data=STACK, chunks=(1, 4, 5), shuffle=True, compression=1)
+        x.id.write_direct_chunk((3, 0, 0), stored)
+        offset = x.id.get_chunk_info_by_coord((3, 0, 0)).byte_offset
+    with pytest.raises(ReadError, match=f"chunk at byte {offset} is corrupt"):
+        dp.open(tmp_path / "a.h5").compute()
 
 
 @pytest.mark.parametrize(

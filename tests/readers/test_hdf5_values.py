@@ -11,10 +11,11 @@ import psutil
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from numcodecs.fletcher32 import Fletcher32
 
 import daskproc as dp
 from daskproc.readers import files, runs
-from daskproc.readers.hdf5 import direct, native
+from daskproc.readers.hdf5 import direct, filters, native
 
 DTYPES = ["u1", "i1", "?", "<u2", ">u2", ">i4", "<i8", "<f2", "<f4", ">f4", ">f8", "<c8", ">c16"]
 COMPRESSORS = {
@@ -71,6 +72,7 @@ def test_any_dataset_equals_h5py(tmp_path, monkeypatch, data):
     batch = draw(st.sampled_from([16, 300, 1 << 20]))
     monkeypatch.setattr(runs, "BATCH_BYTES", batch)
     monkeypatch.setattr(direct, "BATCH_BYTES", batch)
+    monkeypatch.setattr(direct, "_COMPILED_FROM_BYTES", draw(st.sampled_from([0, 1 << 26])))
     path = tmp_path / f"{len(list(tmp_path.iterdir()))}.h5"
     version, block = draw(st.sampled_from(["earliest", "latest"])), draw(st.sampled_from([0, 1024]))
     with h5py.File(path, "w", libver=version, userblock_size=block) as file:
@@ -114,6 +116,28 @@ def test_large_shuffled_chunks_with_and_without_the_c_function(
     with h5py.File(tmp_path / "a.h5", "w") as file:
         file.create_dataset("x", data=values, chunks=(1, 16411), shuffle=True)
     assert dp.open(tmp_path / "a.h5").compute().tobytes() == values.tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["u1", "<u2", ">f4", "<i8", "<c16"])
+@pytest.mark.parametrize("shuffle", [True, False])
+def test_many_small_gzip_chunks_are_inflated_in_one_call(tmp_path, monkeypatch, dtype, shuffle):
+    monkeypatch.setattr(direct, "_COMPILED_FROM_BYTES", 0)
+    monkeypatch.setattr(filters.Pipeline, "decode", None)
+    values = sample((8, 301), dtype)
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file.create_dataset("x", data=values, chunks=(1, 301), shuffle=shuffle, compression=1)
+    np.testing.assert_array_equal(dp.open(tmp_path / "a.h5").compute(), values, strict=True)
+
+
+@pytest.mark.parametrize("size", [1, 2047, 2048, 2049, 2050, 4096, 300_001])
+def test_our_checksum_is_fletchers(size):
+    for data in (np.random.default_rng(size).bytes(size), b"\xff" * size, bytes(size)):
+        chunk = bytearray(Fletcher32().encode(data))
+        assert filters._has_its_checksum(memoryview(chunk))
+        for at in (0, size // 2, size - 1, size, size + 3):
+            damaged = chunk.copy()
+            damaged[at] ^= 16
+            assert not filters._has_its_checksum(memoryview(damaged))
 
 
 @pytest.mark.parametrize("name", OTHER_FILTERS)

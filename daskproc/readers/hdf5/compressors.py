@@ -28,7 +28,7 @@ _BITSHUFFLE_COMPRESSORS = {2: "lz4", 3: "zstd"}
 
 def decompressor(number: int, options: tuple[int, ...]) -> Decompress | None:
     if number == h5py.h5z.FILTER_DEFLATE:
-        return _inflate
+        return inflate
     if number == _ZSTD:
         return _unzstd
     if number == _LZ4:
@@ -56,7 +56,7 @@ def copy(chunk: memoryview | bytearray, out: memoryview) -> None:
         np.copyto(np.frombuffer(out, np.uint8), np.frombuffer(chunk, np.uint8))
 
 
-def _inflate(chunk: memoryview, out: memoryview) -> None:
+def inflate(chunk: memoryview, out: memoryview) -> None:
     try:
         copy(deflate.zlib_decompress(chunk, len(out)), out)
     except deflate.DeflateError:

@@ -21,6 +21,7 @@ from daskproc.readers.runs import BATCH_BYTES, as_bytes, read_boxes, read_runs
 
 MAX_CHUNKS = 1 << 21  # the index takes 24 bytes for each
 _UNWRITTEN = -1
+_COMPILED_FROM_BYTES = 64 << 20  # a smaller dataset is read before Numba has loaded
 
 
 class _Segment(NamedTuple):
@@ -110,10 +111,14 @@ class DirectReader:
         # No filter makes data twice as large, so a damaged index cannot make us allocate much.
         for offset, stored, _ in entries[(sizes < 0) | (sizes > 2 * out.shape[1] + 4096)]:
             raise _corrupt(offset, f"it is oversized, at {stored} bytes for {out.shape[1]}")
-        edges = [0, *sizes.cumsum().tolist()]
-        buffer = np.empty(edges[-1], np.uint8).data
-        read_runs(file, offsets, sizes, buffer)
-        chunks = [buffer[start:stop] for start, stop in itertools.pairwise(edges)]
+        edges = np.append(0, sizes.cumsum())
+        buffer = np.empty(edges[-1], np.uint8)
+        read_runs(file, offsets, sizes, (view := buffer.data))
+        is_large = self.index[..., 0].size * out.shape[1] >= _COMPILED_FROM_BYTES
+        at_once = is_large and len(out) > 1 and not masks.any()
+        if at_once and self.pipeline.decode_at_once(buffer, edges, out):
+            return None
+        chunks = [view[start:stop] for start, stop in itertools.pairwise(edges.tolist())]
         damage = (ValueError, RuntimeError, struct.error)
         if not masks.any():
             try:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,9 +13,11 @@ from numcodecs.fletcher32 import Fletcher32
 from numpy.typing import NDArray
 
 from daskproc.readers.hdf5 import native
-from daskproc.readers.hdf5.compressors import LARGE_BYTES, Decompress, copy, decompressor
+from daskproc.readers.hdf5.compressors import LARGE_BYTES, Decompress, copy, decompressor, inflate
 
 Bytes = NDArray[np.uint8]
+
+_WIDEST_ELEMENT = 16  # in bytes, of those that blosc2 has vector code for
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,16 @@ class Pipeline:
             self.has_checksum and not next(skipped),
         )
 
+    def decode_at_once(self, stored: Bytes, edges: NDArray[np.int64], out: Bytes) -> bool:
+        """`decode` in one compiled call, for gzip. False if that cannot be done, or fails."""
+        functions = native.inflating_addresses()
+        is_suited = self.decompress is inflate and not self.has_checksum
+        if not (functions and is_suited and self.shuffled_size <= _WIDEST_ELEMENT):
+            return False
+        from daskproc.backends.simd.inflate import inflate_chunks
+
+        return inflate_chunks(functions, stored, edges, self.shuffled_size, out)
+
     def decode(self, chunks: Sequence[memoryview], out: Bytes) -> None:
         """Fill each row of `out` from one stored chunk."""
         plain = np.empty_like(out) if self.shuffled_size > 1 else out
@@ -63,15 +76,35 @@ class Pipeline:
 def _verified(chunk: memoryview) -> memoryview:
     if len(chunk) <= 4:
         raise ValueError("it is too short to hold a checksum")
-    Fletcher32().decode(chunk)
+    if len(chunk) < 8 * LARGE_BYTES or not _has_its_checksum(chunk):
+        Fletcher32().decode(chunk)  # holds the GIL
     return chunk[:-4]
+
+
+def _has_its_checksum(chunk: memoryview) -> bool:
+    """Fletcher's two sums from those of the rows and columns of a table, without the GIL."""
+    width, modulus = 1024, 65535
+    count = (len(chunk) - 3) // 2  # of 16-bit words; an odd last byte makes one
+    rows = (count - 1) // width
+    if rows > modulus:  # a column's sum would overflow
+        return False
+    table = np.frombuffer(chunk, "<u2", rows * width).reshape(rows, width)
+    by_row, by_column = (table.sum(axis, np.uint32).astype(np.int64) % modulus for axis in (1, 0))
+    rest = np.frombuffer(bytes(chunk[table.nbytes : -4]) + b"\0", "<u2", count - table.size)
+    first = int(by_row.sum()) + int(rest.sum())
+    places = width * int(by_row @ np.arange(rows)) + int(by_column @ np.arange(width))
+    second = count * first - places - int(rest @ np.arange(table.size, count))
+    # HDF5 sums big-endian words, and to swap a word's bytes is to multiply it by 256.
+    sums = [256 * total % modulus for total in (first, second)]
+    return sums == [half % modulus for half in struct.unpack("<2H", chunk[-4:])]
 
 
 def _unshuffle(planes: Bytes, out: Bytes) -> None:
     """Interleave `planes[chunk, byte, element]` into `out[chunk]`."""
     count, size, _ = planes.shape
     length = out.shape[1]
-    if LARGE_BYTES <= length < 1 << 31 and size <= 16 and (vectorised := native.unshuffle()):
+    is_suited = LARGE_BYTES <= length < 1 << 31 and size <= _WIDEST_ELEMENT
+    if is_suited and (vectorised := native.unshuffle()):
         for source, target in zip(planes, out, strict=True):
             if vectorised(size, length, native.address(source), native.address(target)) < 0:
                 raise ValueError("it cannot be unshuffled")

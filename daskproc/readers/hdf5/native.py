@@ -1,4 +1,4 @@
-"""C functions inside the filters of h5py and hdf5plugin.
+"""C functions inside h5py, hdf5plugin and deflate.
 
 They touch nothing of HDF5's, and ctypes releases the GIL while they run. Each is None in a build
 that does not export it.
@@ -7,10 +7,12 @@ that does not export it.
 from __future__ import annotations
 
 import ctypes
+import sys
 from ctypes import c_int32, c_int64, c_size_t, c_uint, c_void_p
 from functools import cache
 from typing import Any
 
+import deflate
 import h5py
 import hdf5plugin
 import numpy as np
@@ -40,11 +42,21 @@ def unshuffle() -> Any:
     return _function(_plugin("blosc2"), "blosc2_unshuffle", c_int32, arguments)
 
 
+@cache
+def inflating_addresses() -> tuple[int, ...] | None:
+    """What `inflate_chunks` calls."""
+    names = ("alloc_decompressor", "zlib_decompress", "free_decompressor")
+    library = sys.modules[deflate.zlib_decompress.__module__].__file__
+    functions = [*(_function(library, f"libdeflate_{name}") for name in names), unshuffle()]
+    addresses = tuple(ctypes.cast(function, c_void_p).value or 0 for function in functions)
+    return addresses if all(addresses) else None
+
+
 def _plugin(name: str) -> str | None:
     return hdf5plugin.get_config().registered_filters.get(name)
 
 
-def _function(library: str | None, name: str, result: Any, arguments: list[Any]) -> Any:
+def _function(library: str | None, name: str, result: Any = None, arguments: Any = None) -> Any:
     try:
         function = getattr(ctypes.CDLL(library), name)
     except (OSError, AttributeError):

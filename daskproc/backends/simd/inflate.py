@@ -1,0 +1,74 @@
+"""Inflating many small chunks in one call, so that threads do not fight for the GIL over each."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from daskproc.backends.simd.compiler import compiled
+
+Bytes = NDArray[np.uint8]
+
+
+def inflate_chunks(
+    functions: tuple[int, ...],
+    stored: Bytes,
+    edges: NDArray[np.int64],
+    shuffled_size: int,
+    out: Bytes,
+) -> bool:
+    """Fill `out[n]` from `stored[edges[n] : edges[n + 1]]`. False if any chunk is damaged.
+
+    `functions` are the addresses of libdeflate's alloc_decompressor, zlib_decompress and
+    free_decompressor, and of blosc2's unshuffle.
+    """
+    signature = (*["int64"] * 5, "uint8[::1]", "int64[::1]", "uint8[::1]", "uint8[:, ::1]")
+    planes = np.empty(out.shape[1], np.uint8)
+    return compiled(_inflate, *signature)(*functions, shuffled_size, stored, edges, planes, out)
+
+
+def _inflate(
+    allocate: int,
+    decompress: int,
+    free: int,
+    unshuffle: int,
+    shuffled_size: int,
+    stored: Bytes,
+    edges: NDArray[np.int64],
+    planes: Bytes,
+    out: Bytes,
+) -> bool:
+    count, size = out.shape
+    state = _call(allocate, ())
+    is_sound = state != 0
+    for n in range(count):
+        source, length = np.int64(stored.ctypes.data) + edges[n], edges[n + 1] - edges[n]
+        row = np.int64(out.ctypes.data) + n * size
+        target = np.int64(planes.ctypes.data) if shuffled_size > 1 else row
+        # With no place to put the size that it made, libdeflate accepts only the exact size.
+        arguments = state, source, length, target, size, np.int64(0)
+        is_sound = is_sound and np.int32(_call(decompress, arguments)) == 0
+        if is_sound and shuffled_size > 1:
+            is_sound = bool(np.int32(_call(unshuffle, (shuffled_size, size, target, row))) >= 0)
+    _call(free, (state,))
+    return bool(is_sound)
+
+
+def _calling(_context: Any, address: Any, arguments: Any) -> Any:
+    """Call a C function whose arguments and result each fit in an integer register."""
+
+    def generate(_target: Any, builder: Any, _signature: Any, values: Any) -> Any:
+        word = ir.IntType(64)
+        kind = ir.FunctionType(word, [word] * len(arguments))
+        words = [builder.extract_value(values[1], at) for at in range(len(arguments))]
+        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), words)
+
+    return types.int64(address, arguments), generate
+
+
+_call: Any = intrinsic(_calling)
