@@ -216,7 +216,8 @@ def _fitting_frames(
     needed = ceil_div((least * cost + layout.fixed_bytes) * 4, quarters) * resources.threads
     if needed > resources.memory:
         remedies = [f"raise daskproc.memory to {_rounded_up(needed)}"]
-        remedies += ["use fewer threads"] * (resources.threads > 1)
+        if threads := resources.memory * resources.threads // needed:
+            remedies += [f"use at most {threads} thread(s)"]
         remedies += [remedy]
         raise BudgetError(
             f"{what} needs {format_bytes(needed // resources.threads)} on each of "
@@ -266,15 +267,17 @@ def _even_cuts(rulers: Sequence[_Ruler], fewest: int, workers: int) -> Chunks:
 
 
 def _busiest(cuts: Sequence[tuple[int, ...]], workers: int) -> int:
-    """The frames of the first worker when the chunks are dealt out in turn, largest first."""
+    """The most frames that one worker gets, in whichever order idle workers take the chunks."""
     sizes = Counter([1])
     for cut in cuts:
         faster, sizes = sizes, Counter()
         for length, times in Counter(cut).items():
             for size, count in faster.items():
                 sizes[size * length] += count * times
-    frames = dealt = 0
+    turns, if_all_large = ceil_div(sizes.total(), workers), 0
     for size in sorted(sizes, reverse=True):
-        frames += size * (ceil_div(dealt + sizes[size], workers) - ceil_div(dealt, workers))
-        dealt += sizes[size]
-    return frames
+        if_all_large += size * min(turns, sizes[size])
+        turns -= min(turns, sizes[size])
+    # When the last chunk starts, no worker has done less than the one that takes it.
+    frames, largest = math.prod(map(sum, cuts)), max(sizes)
+    return min(if_all_large, (frames - largest) // workers + largest)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -19,6 +19,8 @@ from daskproc.mapping.positions import Piece, Positions, Step, Track, as_array
 from daskproc.mapping.results import Output, as_arrays, without_halo
 from daskproc.patterns import FrameAxes
 from daskproc.plan import Batching
+
+Arrays = Sequence[NDArray[Any]]
 
 _NUMBERS_SHOWN = 8
 
@@ -131,9 +133,10 @@ class Job:
             results.append(np.empty(shape, output.dtype))
             order = output.slices + output.core
             views.append(results[-1].transpose(*order, *range(len(order), len(shape))))
-        for call in self.calls(made):
-            with self._naming(call):
-                self._store(self.invoke(call, blocks), call, views)
+        if self._takes_plain_frames:
+            self._run_plain_frames(made, blocks, views)
+        else:
+            self._run_calls(made, blocks, views)
         return tuple(results)
 
     def calls(self, made: Sequence[Positions]) -> Iterator[Call]:
@@ -154,13 +157,13 @@ class Job:
                 ),
             )
 
-    def invoke(self, call: Call, blocks: Sequence[NDArray[Any]]) -> Any:
+    def invoke(self, call: Call, blocks: Arrays) -> Any:
         arguments, keywords = list(self.arguments), {**self.keywords, **self._swept(call)}
         for feed, block, pieces in zip(self.feeds, blocks, call.pieces, strict=True):
             least = (feed.own_size or self.least_frames) if self.is_fixed_length else 0
             arguments[feed.place] = feed.batch(np.asarray(block), pieces, self.padding, least)
         if self.gives_frame_numbers:
-            numbers = self._numbers(call, self.slice_halo)
+            numbers = self._numbers(call.positions, self.slice_halo)
             fill = max(0, self.least_frames - len(numbers))
             numbers = np.append(numbers, numbers[-1:].repeat(fill))
             keywords["frame_numbers"] = int(numbers[0]) if self.feeds[0].is_bare else numbers
@@ -185,7 +188,56 @@ class Job:
             )
         return result[kept][:count]
 
-    def _store(self, returned: Any, call: Call, views: Sequence[NDArray[Any]]) -> None:
+    def _run_calls(self, made: Sequence[Positions], blocks: Arrays, views: Arrays) -> None:
+        for call in self.calls(made):
+            try:
+                self._store(self.invoke(call, blocks), call, views)
+            except Exception as error:
+                self._name_frames(error, call)
+                raise
+
+    @property
+    def _takes_plain_frames(self) -> bool:
+        """Whether each call gets one whole frame of each input, and nothing is swept."""
+        return len(self.steps) == self.slice_count and all(
+            feed.is_bare
+            and not (feed.is_shared or feed.own_size)
+            and not any(any(track.halo) for track in feed.tracks)
+            for feed in self.feeds
+        )
+
+    def _run_plain_frames(self, made: Sequence[Positions], blocks: Arrays, views: Arrays) -> None:
+        """The same calls, for a tenth of the overhead: there may be millions of tiny frames."""
+
+        def call_at(index: tuple[int, ...]) -> Call:
+            parts = tuple(slice(at, at + 1) for at in index)
+            return Call(parts, tuple(map(operator.getitem, made, parts)), ())
+
+        inputs = [
+            (feed.place, np.asarray(block).transpose(feed.axes.slices + feed.axes.core))
+            for feed, block in zip(self.feeds, blocks, strict=True)
+        ]
+        expected = [(view.shape[self.slice_count :], view.dtype) for view in views]
+        arguments, keywords = list(self.arguments), dict(self.keywords)
+        numbers = map(int, self._numbers(made))
+        for index in itertools.product(*(range(len(along)) for along in made)):
+            try:
+                for place, frames in inputs:
+                    arguments[place] = frames[index].copy()
+                if self.gives_frame_numbers:
+                    keywords["frame_numbers"] = next(numbers)
+                returned = self.function(*arguments, **keywords)
+                results = as_arrays(returned)
+                if [(result.shape, result.dtype) for result in results] == expected:
+                    for view, result in zip(views, results, strict=True):
+                        view[index] = result
+                else:
+                    self._store(returned, call_at(index), views)
+            except Exception as error:
+                self._name_frames(error, call_at(index))
+                raise
+
+    def _store(self, returned: Any, call: Call, views: Arrays) -> None:
         results = as_arrays(returned)
         if len(results) != len(views):
             raise ArgumentError(
@@ -206,9 +258,11 @@ class Job:
         pairs = zip(self.sweeps.items(), places, strict=True)
         return {name: values[at[0]] for (name, values), at in pairs}
 
-    def _numbers(self, call: Call, halo: tuple[int, int] = (0, 0)) -> NDArray[np.intp]:
+    def _numbers(
+        self, positions: Sequence[Positions], halo: tuple[int, int] = (0, 0)
+    ) -> NDArray[np.intp]:
         """The number of each frame. Beyond an end of the axis it is that of the frame there."""
-        places = [as_array(positions) for positions in call.positions[: self.slice_count]]
+        places = [as_array(along) for along in positions[: self.slice_count]]
         if not places:
             return np.zeros(1, np.intp)
         if any(halo):
@@ -216,25 +270,20 @@ class Job:
         lengths = [step.length for step in self.steps[: self.slice_count]]
         return np.ravel(np.ravel_multi_index(np.ix_(*places), lengths, mode="clip"))
 
-    @contextmanager
-    def _naming(self, call: Call) -> Iterator[None]:
-        """Add the call's frames to any error. Its type stays, so that its owner can catch it."""
-        try:
-            yield
-        except Exception as error:
-            tile = call.positions[self.slice_count : self.first_sweep]
-            facts = [
-                _listed(self._numbers(call).tolist()),
-                *(f"tile {along[0]}:{along[-1] + 1}" for along in tile),
-                *(f"{name}={value!r}" for name, value in self._swept(call).items()),
-            ]
-            name = getattr(self.function, "__name__", "the function")
-            remark = f"while mapping {name} over {', '.join(facts)}"
-            if error.args == (str(error),):
-                error.args = (f"{error} ({remark})",)
-            else:
-                error.add_note(remark)
-            raise
+    def _name_frames(self, error: Exception, call: Call) -> None:
+        """Add the call's frames to an error. Its type stays, so that its owner can catch it."""
+        tile = call.positions[self.slice_count : self.first_sweep]
+        facts = [
+            _listed(self._numbers(call.positions).tolist()),
+            *(f"tile {along[0]}:{along[-1] + 1}" for along in tile),
+            *(f"{name}={value!r}" for name, value in self._swept(call).items()),
+        ]
+        name = getattr(self.function, "__name__", "the function")
+        remark = f"while mapping {name} over {', '.join(facts)}"
+        if error.args == (str(error),):
+            error.args = (f"{error} ({remark})",)
+        else:
+            error.add_note(remark)
 
 
 def _pieces(

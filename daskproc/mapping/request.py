@@ -138,7 +138,8 @@ def _call_bytes(job: Job, sources: Sequence[Source], temporaries: float) -> int:
                 else track.units[1] * job.extent(track.step) // track.units[0]
             )
             size *= length + sum(track.halo)
-        copies += 2 * size * source.dtype.itemsize  # the batch, and its padded form
+        is_padded = job.is_fixed_length or any(any(track.halo) for track in item.tracks)
+        copies += (1 + is_padded) * size * source.dtype.itemsize
         largest = max(largest, size * max(8, source.dtype.itemsize))
     return copies + math.ceil(temporaries * largest)
 

@@ -30,6 +30,7 @@ def try_out(job: Job, sources: Sequence[Source]) -> tuple[list[Sample], bool] | 
     made = [range(max(1, min(step.length, step.unit))) for step in job.steps]
     if job.slice_count and not job.keeps_to_one_axis:
         made[job.slice_count - 1] = range(max(1, min(job.steps[job.slice_count - 1].length, 2)))
+    made[job.first_sweep :] = map(_widest, job.sweeps.values())
     blocks = []
     for feed, source in zip(job.feeds, sources, strict=True):
         pairs = zip(feed.tracks, source.shape, strict=True)
@@ -60,6 +61,13 @@ def try_out(job: Job, sources: Sequence[Source]) -> tuple[list[Sample], bool] | 
                     )
         samples.append(Sample(batch.dtype, tuple(found)))
     return samples, isinstance(returned, tuple)
+
+
+def _widest(values: Sequence[Any]) -> range:
+    """The place of the swept value that makes the widest result: of 1 and 1.5, the second."""
+    kinds = [isinstance(v, float | np.floating) + 2 * isinstance(v, complex) for v in values]
+    place = kinds.index(max(kinds))
+    return range(place, place + 1)
 
 
 def _made_up(shape: Sequence[int], dtype: np.dtype[Any]) -> NDArray[Any]:
