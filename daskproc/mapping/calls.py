@@ -207,7 +207,7 @@ class Job:
         )
 
     def _run_plain_frames(self, made: Sequence[Positions], blocks: Arrays, views: Arrays) -> None:
-        """The same calls, for a tenth of the overhead: there may be millions of tiny frames."""
+        """The same calls, for a fraction of the overhead: there may be millions of tiny frames."""
 
         def call_at(index: tuple[int, ...]) -> Call:
             parts = tuple(slice(at, at + 1) for at in index)

@@ -271,7 +271,9 @@ class _Grid(ArrayBlockwiseDep):
     def __init__(self, lists: Sequence[Sequence[Positions]], ndim: int = 0) -> None:
         counts = [*map(len, lists), *[1] * (ndim - len(lists))]
         super().__init__(tuple((1,) * count for count in counts))
-        self.lists, self.token = lists, tokenize(counts, [tuple(along) for along in lists])
+        # Dask would pickle each range to name it, and there is one for each task.
+        parts = [repr(p) if isinstance(p, range) else p for along in lists for p in along]
+        self.lists, self.token = lists, tokenize(counts, parts)
 
     def __getitem__(self, index: tuple[int, ...]) -> tuple[Positions, ...]:
         return tuple(along[at] for along, at in zip(self.lists, index, strict=False))

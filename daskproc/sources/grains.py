@@ -60,7 +60,8 @@ class Axis:
             spanned = (edges[1:] - self.pick.step) // self.grain - edges[:-1] // self.grain + 1
             return int(np.minimum(spanned, sizes).sum())
         chunk, grain = np.repeat(np.arange(len(sizes)), sizes), self.pick // self.grain
-        return len(np.unique(chunk * (grain.max() + 1) + grain))
+        # np.unique hashes, which is far slower on positions that are nearly in order.
+        return 1 + int(np.count_nonzero(np.diff(np.sort(chunk * (grain.max() + 1) + grain))))
 
     def cut(self, most: int) -> tuple[int, ...]:
         """Chunks of whole grains, each of `most` positions or fewer if one grain allows it."""
