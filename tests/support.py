@@ -1,9 +1,12 @@
 """What tests of every part use."""
 
+import io
 import os
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
+from unittest import mock
 
 import dask
 import pytest
@@ -25,6 +28,22 @@ def python(*arguments, timeout=300, **options):
 
 def cli(*arguments, **options):
     return python("-m", "daskproc", *arguments, **options)
+
+
+def cli_here(*arguments):
+    """Like `cli`, but in this process, which saves starting Python."""
+    from daskproc.cli import main
+
+    out, err, argv = io.StringIO(), io.StringIO(), ["daskproc", *map(str, arguments)]
+    with (
+        mock.patch("sys.argv", argv),
+        mock.patch("warnings.formatwarning"),
+        redirect_stdout(out),
+        redirect_stderr(err),
+        pytest.raises(SystemExit) as stop,
+    ):
+        main()
+    return subprocess.CompletedProcess(argv, stop.value.code or 0, out.getvalue(), err.getvalue())
 
 
 def nothing_computed():

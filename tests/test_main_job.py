@@ -1,5 +1,6 @@
 """The main job, as a user runs it, against h5py, NumPy and real MindSpore."""
 
+import contextlib
 import json
 
 import dask
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 import daskproc as dp
-from tests.support import ROOT, cli, nothing_computed, python, snapshot
+from tests.support import ROOT, cli, cli_here, nothing_computed, python, snapshot
 
 QUARTILES = [0, 25, 50, 75, 100]
 
@@ -91,12 +92,31 @@ def test_records_do_not_depend_on_the_budget(phantom, phantom_clean, tmp_path, p
 
 
 def test_raw_frames_keep_their_type(phantom, tmp_path):
-    done = cli("export", phantom, tmp_path / "raw", "--frames", "flats", "--json")
+    done = cli_here("export", phantom, tmp_path / "raw", "--frames", "flats", "--json")
     assert json.loads(done.stdout)["records"] == 20
     with h5py.File(phantom) as file:
         flats = file["/entry/data/data"][()][file["/entry/data/image_key"][()] == 1]
     images = np.array([record["image"] for record in dp.read_records(tmp_path / "raw")])
     np.testing.assert_array_equal(images, flats, strict=True)
+
+
+def test_scaled_frames_in_a_saved_order(phantom, phantom_clean, tmp_path):
+    sampler = dp.samplers.Distributed(num_shards=2, shard_id=1, child=dp.samplers.Random(seed=5))
+    (tmp_path / "order.json").write_text(sampler.to_json())
+    command = ("export", phantom, tmp_path / "x", "--normalize", "--clip", "1,99")
+    command += ("--dtype", "uint8", "--sample", tmp_path / "order.json", "--num-samples", 3)
+    for mode, total in [("create", 3), ("resume", 3), ("append", 6), ("overwrite", 3)]:
+        assert json.loads(cli_here(*command, "--mode", mode, "--json").stdout)["records"] == total
+    assert "steps" in cli_here(*command, "--mode", "resume", "--clip", "2,98").stderr
+
+    batch = dp.read_records(tmp_path / "x").batch(slice(None))
+    np.testing.assert_array_equal(batch["frame"], sampler.ids(60)[:3])
+    low, high = np.percentile(phantom_clean, [1, 99])  # of all frames, not of the sampled ones
+    expected = 255 * np.clip((phantom_clean[batch["frame"]] - low) / (high - low), 0, 1)
+    assert batch["image"].dtype == np.uint8
+    np.testing.assert_allclose(batch["image"], expected, atol=0.501)
+    quartiles = np.percentile(batch["image"], QUARTILES, (1, 2), method="lower").T
+    np.testing.assert_array_equal(batch["quartiles"], quartiles, strict=True)
 
 
 @pytest.mark.parametrize(
@@ -112,6 +132,13 @@ def test_raw_frames_keep_their_type(phantom, tmp_path):
         (["scan.nxs", "scan.nxs"], ["scan.nxs", "already exists"]),
         (["scan.nxs", "new/x", "--shards", "0"], ["shards", "1000"]),
         (["scan.nxs", "new/x", "--memory", "1kB"], ["budget"]),
+        (["scan.nxs", "new/x", "--sample", "shuffled"], ["'shuffled'", "random"]),
+        (["scan.nxs", "new/x", "--sample", "notes.nxs"], ["notes.nxs", "JSON"]),
+        (["scan.nxs", "new/x", "--seed", "1"], ["--sample random"]),
+        (["scan.nxs", "old", "--mode", "append"], ["cannot append"]),
+        (["scan.nxs", "old", "--mode", "resume"], ["cannot resume", "fields x"]),
+        (["scan.nxs", "scan.nxs", "--mode", "overwrite"], ["scan.nxs", "already exists"]),
+        (["scan.nxs", "notes.nxs/x"], ["notes.nxs"]),
         (["scan.nxs", "new/x", "--memory", "lots"], ["lots"]),
         (["scan.nxs", "new/x", "--backend", "cuda"], ["cuda", "numba"]),
     ],
@@ -126,7 +153,8 @@ def test_a_mistake_gets_one_line_and_changes_nothing(phantom, tmp_path, argument
     dp.write_records(tmp_path / "old", {"x": np.arange(4)}, shards=2)
     before = snapshot(tmp_path)
 
-    done = cli("export", *arguments, cwd=tmp_path)
+    with contextlib.chdir(tmp_path):
+        done = cli_here("export", *arguments)
     assert done.returncode != 0
     assert done.stdout == ""
     assert len(done.stderr.splitlines()) == 1
@@ -141,4 +169,4 @@ def test_the_demo_runs(tmp_path):
     records = dp.read_records(tmp_path / "demo/train.mindrecord")
     assert len(records) == 500
     assert f"{records[0]['quartiles'][2]:.4f}" in done.stdout
-    assert "already exists" in cli("demo", tmp_path / "demo").stderr
+    assert "already exists" in cli_here("demo", tmp_path / "demo").stderr

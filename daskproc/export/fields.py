@@ -163,9 +163,11 @@ def _checked(name: str, field: Any) -> _Lazy | NDArray[Any]:
 def _in_memory(name: str, field: Any) -> NDArray[Any]:
     if np.ma.is_masked(field):
         raise ArgumentError(f"field {name!r} has masked values, and records have no masks")
-    # An array would drop the zeros that end a string, and turn numbers among strings into text.
-    if isinstance(field, list | tuple) and not all(isinstance(v, Number) for v in field):
-        return np.fromiter(field, object, len(field))
+    if isinstance(field, list | tuple):
+        # An array would round large integers among floats, and turn numbers among text into text.
+        is_plain = all(isinstance(value, Number) for value in field)
+        if not is_plain or np.array(field).tolist() != list(field):
+            return np.fromiter(field, object, len(field))
     array = np.asarray(field)
     return array.astype(object) if array.dtype.kind in "UST" else array
 

@@ -6,9 +6,11 @@ was committed, stopped or taken over, and only the commit can tell which.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
+
+from numpy.typing import NDArray
 
 from daskproc.errors import ArgumentError, WriteError
 from daskproc.export.fields import Column
@@ -64,13 +66,19 @@ class ShardTask:
             values = {name: _rows(column, window) for name, column in self.in_memory.items()}
             for places in self.aside:
                 values |= places.read(staging.scratch, window)
-            for number, *row in zip(self.ids[window].tolist(), *values.values(), strict=True):
+            rows = zip(*map(_quick_to_walk, values.values()), strict=True)
+            for number, row in zip(self.ids[window].tolist(), rows, strict=True):
                 try:
-                    yield encode(dict(zip(values, row, strict=True)))
+                    yield encode(dict(zip(values, row)))  # noqa: B905  (checking takes time)
                 except InvalidValueError as error:
                     raise ArgumentError(error.at(number)) from None
 
 
-def _rows(column: Column, window: slice) -> Any:
+def _rows(column: Column, window: slice) -> NDArray[Any]:
+    """A window of one record, which may be large, is not copied."""
     ids = column.ids[window]
-    return column.values[ids] if column.values.ndim == 1 else map(column.values.__getitem__, ids)
+    return column.values[ids[0] : ids[0] + 1] if len(ids) == 1 else column.values[ids]
+
+
+def _quick_to_walk(values: NDArray[Any]) -> Iterable[Any]:
+    return values.tolist() if values.ndim == 1 and values.dtype.kind in "bif" else values

@@ -20,6 +20,9 @@ from daskproc.records.values import InvalidValueError
 Buffer = bytes | memoryview
 Entry = tuple[list[Buffer], int, bytes]  # the blob payload's parts and size, and the raw payload
 
+# A part this large may be a view of the caller's memory, to be written before that can change.
+BORROWED_BYTES = 32 << 10
+
 _FIELD_LENGTH = struct.Struct(">Q")
 _COUNT = struct.Struct(">I")
 _NO_BLOB = bytes(4)
@@ -53,24 +56,23 @@ class Encoder:
         if row.keys() != self._names:
             name = min(self._names ^ set(row), key=lambda key: (key in row, str(key)))
             raise InvalidValueError("not in the schema" if name in row else "missing", name)
-        parts: list[Buffer] = []
-        scalars, total = {}, 0
+        parts: list[Buffer] = [_NO_BLOB]
+        scalars = {}
         try:
             for name, check in self._scalars:
                 scalars[name] = check(row[name])
-            for name, encode in self._blobs:
-                own = encode(row[name])
-                size = sum(map(len, own))
-                if len(self._blobs) > 1:
-                    parts.append(_FIELD_LENGTH.pack(size))
-                    size += _FIELD_LENGTH.size
-                parts += own
-                total += size
+            if len(self._blobs) == 1:
+                name, encode = self._blobs[0]
+                parts = encode(row[name])
+            elif self._blobs:
+                parts = []
+                for name, encode in self._blobs:
+                    own = encode(row[name])
+                    parts += [_FIELD_LENGTH.pack(sum(map(len, own))), *own]
         except InvalidValueError as error:
             raise InvalidValueError(error.reason, name) from None
-        if not self._blobs:
-            parts, total = [_NO_BLOB], len(_NO_BLOB)
-        return parts, total, self._pack(scalars or _NO_RAW)
+        size = len(parts[0]) if len(parts) == 1 else sum(map(len, parts))
+        return parts, size, self._pack(scalars or _NO_RAW)
 
 
 class Decoder:
@@ -156,21 +158,27 @@ def _is_paired(field: Field) -> bool:
 
 def _blob_encoder(field: Field, file_is_packed: bool) -> Callable[[Any], list[Buffer]]:
     if field.dtype == "bytes":
-        return lambda value: [values.check_bytes(value)]
+        return _encode_bytes
     check, dtype = values.array_check(field), _file_dtype(field)
     is_packed, is_paired = _is_packed(field, file_is_packed), _is_paired(field)
     may_overflow = field.dtype == "uint64" and field.stored == "int64"
+    is_converted = np.dtype(field.dtype) != dtype
 
     def encode(value: Any) -> list[Buffer]:
-        flat = check(value).ravel()
-        if is_paired:
-            flat = flat.view(field.stored)
-        if flat.dtype != dtype:
-            flat = values.converted(flat, dtype) if may_overflow else flat.astype(dtype)
-        data = flat.view(np.uint8).data
-        return [_full_width_prefix(flat.size, dtype.itemsize), data] if is_packed else [data]
+        array = check(value)
+        if is_converted:
+            array = array.ravel().view(field.stored) if is_paired else array
+            array = values.converted(array, dtype) if may_overflow else array.astype(dtype)
+        is_small = array.nbytes < BORROWED_BYTES
+        data = array.tobytes() if is_small else array.ravel().view(np.uint8).data
+        return [_full_width_prefix(array.size, dtype.itemsize), data] if is_packed else [data]
 
     return encode
+
+
+def _encode_bytes(value: Any) -> list[Buffer]:
+    data = values.check_bytes(value)
+    return [bytes(data) if len(data) < BORROWED_BYTES else data]
 
 
 @lru_cache(maxsize=16)

@@ -14,11 +14,12 @@ from daskproc.records.header import DAMAGE
 from daskproc.records.schema import VERSION, NewerFormatError, check_version
 
 _LARGEST_NOTE = 16 << 20
+_MOST_PARTS = 1024  # the system takes no more in one call
 
 
 def write_at(descriptor: int, offset: int, *parts: Any) -> int:
     """Write all of `parts`, end to end, and return their size."""
-    size, written = sum(map(len, parts)), os.pwritev(descriptor, parts, offset)
+    size, written = sum(map(len, parts)), os.pwritev(descriptor, parts[:_MOST_PARTS], offset)
     while written < size:
         written += os.pwrite(descriptor, b"".join(parts)[written:], offset + written)
     return size

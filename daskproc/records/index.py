@@ -28,6 +28,7 @@ _PLACE_COLUMNS = (
     *("ROW_ID", "PAGE_ID_RAW", "PAGE_OFFSET_RAW", "PAGE_OFFSET_RAW_END"),
     *("ROW_GROUP_ID", "PAGE_ID_BLOB", "PAGE_OFFSET_BLOB", "PAGE_OFFSET_BLOB_END"),
 )
+_MOST_PARAMETERS = 999  # in one statement, for any version of SQLite
 _SQL_TYPES = {"int": "INTEGER", "flo": "REAL", "str": "TEXT"}
 
 
@@ -43,8 +44,7 @@ def write_index(shard: Shard, name: str, path: Path, origin: Mapping[str, Any] |
             database.execute("CREATE TABLE SHARD_NAME(NAME TEXT NOT NULL)")
             database.execute("INSERT INTO SHARD_NAME VALUES (?)", [name])
             database.execute(f"CREATE TABLE INDEXES({declared}, PRIMARY KEY({key}))")
-            marks = ", ".join("?" * len(columns))
-            database.executemany(f"INSERT INTO INDEXES VALUES ({marks})", _rows(shard))
+            _insert(database, _rows(shard), len(columns))
             if origin is not None:
                 database.execute("CREATE TABLE DASKPROC(VERSION INT, HEADER INT, ORIGIN TEXT)")
                 row = [VERSION, shard.stamp[-1], json.dumps(origin)]
@@ -86,6 +86,14 @@ def index_problem(shard: Shard) -> str | None:
     except (sqlite3.Error, UnicodeDecodeError) as error:
         return f"{path} is damaged: {error}"
     return None
+
+
+def _insert(database: sqlite3.Connection, rows: Iterator[tuple[Any, ...]], width: int) -> None:
+    """Many rows in a statement take half the time of a statement for each."""
+    marks, values = f"({','.join('?' * width)})", itertools.chain.from_iterable(rows)
+    while batch := list(itertools.islice(values, _MOST_PARAMETERS // width * width)):
+        all_marks = ",".join([marks] * (len(batch) // width))
+        database.execute(f"INSERT INTO INDEXES VALUES {all_marks}", batch)
 
 
 @contextmanager

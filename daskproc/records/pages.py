@@ -8,12 +8,12 @@ from pathlib import Path
 import deflate
 
 from daskproc.errors import ArgumentError
-from daskproc.records.codec import Buffer, Entry
+from daskproc.records.codec import BORROWED_BYTES, Buffer, Entry
 from daskproc.records.disk import start_flush, write_at
 from daskproc.records.header import LENGTH, Group, Header, Settings
 
-_BUFFER_BYTES = 1 << 20
-_UNBUFFERED_BYTES = 64 << 10  # a part this large is not worth copying
+_BUFFER_BYTES = 256 << 10
+_length, _PREFIX = LENGTH.pack, LENGTH.size
 
 
 class PageWriter:
@@ -21,14 +21,15 @@ class PageWriter:
 
     def __init__(self, path: Path, settings: Settings, shard_id: int, is_kept: bool = True) -> None:
         self.path, self.settings, self._shard_id = path, settings, shard_id
-        self._is_kept = is_kept
+        self._is_kept, self._room = is_kept, settings.page_size - _PREFIX
         self._file = path.open("xb", buffering=0)
         self._groups: list[Group] = []
         self._used: list[int] = []
         self._checksums: list[int] = []
         # The open group: its blobs go to the next free page, and its raw entries wait.
         self._rows = self._blob_used = self._blob_written = self._blob_checksum = 0
-        self._buffer, self._raw = bytearray(), bytearray()
+        self._buffer: list[Buffer] = []
+        self._raw = bytearray()
         # The raw page is placed when it is full, so the last and least full one ends the file.
         self._raw_page = bytearray()
         self._waiting: list[Group] = []
@@ -40,21 +41,18 @@ class PageWriter:
 
     def add(self, entry: Entry) -> None:
         parts, size, raw = entry
-        room = self.settings.page_size - LENGTH.size
-        if self._blob_used + size > room or len(self._raw) + len(raw) > room:
+        if self._blob_used + size > self._room or len(self._raw) + len(raw) > self._room:
             self._close_group()
-        buffer = self._buffer
-        buffer += LENGTH.pack(size)
-        for part in parts:
-            if len(part) < _UNBUFFERED_BYTES:
-                buffer += part
-            else:
-                self._write_blobs(part)
-        if len(buffer) >= _BUFFER_BYTES:
-            self._write_blobs()
-        self._blob_used += LENGTH.size + size
-        self._raw += LENGTH.pack(len(raw)) + raw
+        self._buffer.append(_length(size))
+        self._buffer += parts
+        self._blob_used += _PREFIX + size
+        self._raw += _length(len(raw))
+        self._raw += raw
         self._rows += 1
+        if size >= BORROWED_BYTES:
+            self._write_blobs(uncopied=len(parts))
+        elif self._blob_used - self._blob_written >= _BUFFER_BYTES:
+            self._write_blobs()
 
     def finish(self) -> None:
         """Complete the file, and close it."""
@@ -72,11 +70,14 @@ class PageWriter:
     def close(self) -> None:
         self._file.close()
 
-    def _write_blobs(self, part: Buffer = b"") -> None:
-        """Write what is in the buffer, and then `part`."""
+    def _write_blobs(self, uncopied: int = 0) -> None:
+        """Write the buffer. Its parts are joined first, except for the last `uncopied`."""
+        joined = len(self._buffer) - uncopied
+        parts = [b"".join(self._buffer[:joined]), *self._buffer[joined:]]
         start = self.settings.page_start(self.pages) + self._blob_written
-        self._blob_written += write_at(self._file.fileno(), start, self._buffer, part)
-        self._blob_checksum = deflate.crc32(part, deflate.crc32(self._buffer, self._blob_checksum))
+        self._blob_written += write_at(self._file.fileno(), start, *parts)
+        for part in parts:
+            self._blob_checksum = deflate.crc32(part, self._blob_checksum)
         self._buffer.clear()
 
     def _close_group(self) -> None:

@@ -20,6 +20,7 @@ from daskproc.records.shard import Shard
 from daskproc.records.staging import Staging
 
 _HEADER_BYTES = 4 << 20  # enough for 200 GB of usual pages, and a hole on the disk until used
+_PREFIX = LENGTH.size
 
 
 class Spool:
@@ -41,7 +42,7 @@ class Spool:
         return Extent(self._rows, *sizes)
 
     def add(self, entry: Entry) -> None:
-        blob, raw = LENGTH.size + entry[1], LENGTH.size + len(entry[2])
+        blob, raw = _PREFIX + entry[1], _PREFIX + len(entry[2])
         self._rows += 1
         self._blob_bytes += blob
         self._raw_bytes += raw

@@ -74,7 +74,8 @@ def scalar_check(field: Field, is_indexed: bool) -> Check:
 
     def check(value: Any) -> int:
         if type(value) is not int:
-            value = _python_value(value, (int,), "an integer")
+            is_own = type(value) is dtype.type
+            value = int(value) if is_own else _python_value(value, (int,), "an integer")
         if not least <= value <= greatest:
             raise InvalidValueError(f"the value is outside {dtype}'s {least} to {greatest}")
         return value
@@ -161,9 +162,13 @@ def _float_check(dtype: np.dtype[Any], is_indexed: bool) -> Check:
 
     def check(value: Any) -> float:
         if type(value) is not float:
-            value = _python_value(value, (float, int), "a number")
+            is_own = type(value) is rounded
+            value = float(value) if is_own else _python_value(value, (float, int), "a number")
         if abs(value) <= greatest:
-            return float(rounded(value))
+            result = float(rounded(value))
+            if result != value and isinstance(value, int):
+                raise InvalidValueError(f"{dtype} would round the integer {value}")
+            return result
         if isinstance(value, int) or math.isfinite(value):
             raise InvalidValueError(f"the value is too large for {dtype}")
         if is_indexed:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import threading
 import warnings
 import weakref
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -31,7 +32,8 @@ class Dropped(NamedTuple):
 class Writer:
     """Write rows, which are dicts, as a MindRecord dataset. They keep their order.
 
-    As a context manager it commits on a clean exit, and otherwise changes nothing.
+    As a context manager it commits on a clean exit, and otherwise changes nothing. Threads can
+    share it.
 
     `schema` maps each name to a type, a pair (type, shape) or MindSpore's {"type", "shape"};
     without one, the first rows decide. `mode` is "create", "overwrite" or "append". `widen` stores
@@ -54,6 +56,7 @@ class Writer:
     ) -> None:
         if on_invalid not in ("raise", "drop"):
             raise ArgumentError(f'on_invalid must be "raise" or "drop", not {on_invalid!r}')
+        self._turn = threading.RLock()
         self.dropped: list[Dropped] = []
         self._drops, self._rows_seen, self._has_failed = on_invalid == "drop", 0, False
         self._options = Options(shards, index_fields, header_size, page_size, widen)
@@ -84,34 +87,18 @@ class Writer:
 
     def write(self, rows: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> None:
         """Add one row, or any number. An invalid row raises; the rows before it are kept."""
-        self._check_open()
         if isinstance(rows, Mapping):
             rows = [rows]
         elif not isinstance(rows, Iterable):
             raise ArgumentTypeError(f"expected a dict, or several, not {type(rows).__name__}")
-        room = (self._options.page_size or PAGE_SIZES[-1]) - LENGTH.size
-        for row in rows:
-            self._rows_seen += 1
-            try:
-                spool = self._spool or self._infer(row, rows)
-                entry = self._encode(row)
-                if entry[1] > room or len(entry[2]) > room:
-                    raise self._too_large(row, max(entry[1], len(entry[2])))
-            except InvalidValueError as error:
-                if not self._drops:
-                    raise ArgumentError(error.at(self._rows_seen - 1)) from None
-                self.dropped.append(Dropped(self._rows_seen - 1, error.field, error.reason))
-                continue
-            try:
-                spool.add(entry)
-            except BaseException:  # half a record may have been written
-                with self._aborting():
-                    raise
+        with self._turn:
+            self._check_open()
+            self._add(rows)
 
     def commit(self) -> Records:
         """Make the rows appear, all at once, and return the dataset."""
         self._check_open()
-        with self._aborting():
+        with self._turn, self._aborting():
             if self._spool is None:
                 raise ArgumentError("no rows were written, so give a schema for the empty dataset")
             if self.dropped:
@@ -136,6 +123,26 @@ class Writer:
     def __repr__(self) -> str:
         state = "open" if self._close.alive else "closed"
         return f"<Writer to {self._target}: {self._rows_seen - len(self.dropped)} rows, {state}>"
+
+    def _add(self, rows: Iterable[Any]) -> None:
+        room = (self._options.page_size or PAGE_SIZES[-1]) - LENGTH.size
+        for row in rows:
+            self._rows_seen += 1
+            try:
+                spool = self._spool or self._infer(row, rows)
+                entry = self._encode(row)
+                if entry[1] > room or len(entry[2]) > room:
+                    raise self._too_large(row, max(entry[1], len(entry[2])))
+            except InvalidValueError as error:
+                if not self._drops:
+                    raise ArgumentError(error.at(self._rows_seen - 1)) from None
+                self.dropped.append(Dropped(self._rows_seen - 1, error.field, error.reason))
+                continue
+            try:
+                spool.add(entry)
+            except BaseException:  # half a record may have been written
+                with self._aborting():
+                    raise
 
     def _settle(self, types: Mapping[str, Any] | None) -> Spool:
         form = self._destination.form(types, self._options)
