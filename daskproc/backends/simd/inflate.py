@@ -29,7 +29,8 @@ def inflate_chunks(
     """
     signature = (*["int64"] * 5, "uint8[::1]", "int64[::1]", "uint8[::1]", "uint8[:, ::1]")
     planes = np.empty(out.shape[1], np.uint8)
-    return compiled(_inflate, *signature)(*functions, shuffled_size, stored, edges, planes, out)
+    kernel: Any = compiled(_inflate, *signature)
+    return kernel(*functions, shuffled_size, stored, edges, planes, out)
 
 
 def _inflate(
