@@ -112,6 +112,7 @@ class Handle:
 
     def __init__(self, path: str) -> None:
         self._descriptor = os.open(path, os.O_RDONLY)
+        self._can_tell_cached = hasattr(os, "RWF_NOWAIT")
         weakref.finalize(self, os.close, self._descriptor)
 
     def is_deleted(self) -> bool:
@@ -127,6 +128,21 @@ class Handle:
             if not count:
                 raise OSError(f"the file is truncated before byte {offset + len(buffer)}")
             done += count
+
+    def read_if_cached(self, buffer: memoryview, offset: int) -> bool:
+        """Read, unless that is known to mean a wait for the disk. Say whether it was done."""
+        if self._can_tell_cached:
+            try:
+                return os.preadv(self._descriptor, (buffer,), offset, os.RWF_NOWAIT) == len(buffer)
+            except BlockingIOError:
+                return False
+            except OSError:  # not on this file system
+                self._can_tell_cached = False
+        self.read_into(buffer, offset)
+        return True
+
+    def fetch_soon(self, offset: int, size: int) -> None:
+        os.posix_fadvise(self._descriptor, offset, size, os.POSIX_FADV_WILLNEED)
 
 
 _handles: Recent[Stamp, Handle] = Recent(MAX_OPEN_FILES)

@@ -3,29 +3,55 @@
 from __future__ import annotations
 
 import math
+import mmap
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from daskproc.readers.files import Handle
+from daskproc.settings import machine
 
 Offsets = NDArray[np.int64]
+Run = tuple[int, int, int]  # its offset in the file, and its start and end in the buffer
 
 # Reading this many unwanted bytes takes about as long as another system call.
 _CALL_BYTES = 16 << 10
 # Bytes that pass through a buffer go in batches that stay in the processor's cache.
 BATCH_BYTES = 1 << 20
+# From a disk, shorter runs come far below its speed. This many of them are a strided read.
+_WINDOW_BYTES, _MANY_RUNS = 256 << 10, 16
+# The windows of one strided read take at most this share of the machine's memory, as page cache.
+_CACHE_SHARE = 1 / 8
 
 
 def read_runs(file: Handle, starts: Offsets, lengths: Offsets, out: memoryview) -> None:
     """Fill `out` with one run of bytes after another. Neighbours in the file share a call."""
     ends = lengths.cumsum()
     is_last = np.append(starts[1:] != starts[:-1] + lengths[:-1], True)
-    begin = 0
-    for offset, end in zip((starts + lengths - ends)[is_last].tolist(), ends[is_last].tolist()):  # noqa: B905
-        file.read_into(out[begin:end], offset + begin)
-        begin = end
+    edges = np.append(0, ends[is_last])
+    offsets = (starts + lengths - ends)[is_last] + edges[:-1]
+    runs: Iterable[Run] = zip(
+        offsets.tolist(), edges[:-1].tolist(), edges[1:].tolist(), strict=True
+    )
+    if len(offsets) >= _MANY_RUNS and len(out) < len(offsets) * _WINDOW_BYTES:
+        runs = [(at, a, b) for at, a, b in runs if not file.read_if_cached(out[a:b], at)]
+        _fetch_around(file, runs, int(machine.memory() * _CACHE_SHARE) // len(offsets))
+    for offset, begin, end in runs:
+        file.read_into(out[begin:end], offset)
+
+
+def _fetch_around(file: Handle, runs: Iterable[Run], most: int) -> None:
+    """Ask the disk for all runs at once, and for their neighbours: those are the next sinograms.
+
+    Else a change of pattern waits for each run in turn, and their number grows as the square of
+    the file's size.
+    """
+    window = min(_WINDOW_BYTES, 1 << (max(most, mmap.PAGESIZE).bit_length() - 1))
+    for offset, begin, end in runs:
+        for start in range(offset - offset % window, offset + end - begin, window):
+            file.fetch_soon(start, window)
 
 
 def read_boxes(

@@ -1,6 +1,8 @@
 """Reading by offset gives what h5py gives."""
 
+import errno
 import itertools
+import os
 import pickle
 import zlib
 
@@ -225,3 +227,24 @@ def test_open_files_are_few_and_deleted_ones_are_let_go(tmp_path):
         tmp_path.joinpath(path).unlink()
     dp.open(tmp_path / "0.h5").compute()
     assert psutil.Process().num_fds() == before - files.MAX_OPEN_FILES + 1
+
+
+@pytest.mark.skipif(not hasattr(os, "RWF_NOWAIT"), reason="only Linux tells what is cached")
+@pytest.mark.parametrize("answer", ["cold", "partly cached", "cannot tell"])
+def test_strided_runs_that_are_not_cached_are_fetched_together(tmp_path, monkeypatch, answer):
+    def read(descriptor, buffers, offset, flags=0):
+        if flags and answer == "partly cached":
+            return preadv(descriptor, [buffers[0][:10]], offset)
+        if flags:
+            raise OSError(errno.EAGAIN if answer == "cold" else errno.EOPNOTSUPP, "")
+        events.append("read")
+        return preadv(descriptor, buffers, offset)
+
+    values = sample((20, 64, 512), "u2")
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["x"] = values
+    events, preadv = [], os.preadv
+    monkeypatch.setattr(os, "preadv", read)
+    monkeypatch.setattr(os, "posix_fadvise", lambda *_: events.append("fetch"))
+    np.testing.assert_array_equal(dp.open(tmp_path / "a.h5")[:, 5], values[:, 5])
+    assert events == ["fetch"] * (0 if answer == "cannot tell" else 20) + ["read"] * 20
