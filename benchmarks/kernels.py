@@ -19,7 +19,7 @@ import numpy as np
 import daskproc as dp
 from benchmarks.harness import hardware, print_row, race
 from benchmarks.recipes import Array, recipes_for
-from daskproc.backends.simd.target import AVX512, target
+from daskproc.backends.simd.target import target
 
 FIVE = (0, 25, 50, 75, 100)
 Maker = Callable[[np.random.Generator, tuple[int, ...]], Array]
@@ -146,9 +146,9 @@ def main(words: list[str]) -> None:
         if words and not any(word in workload.name for word in words):
             continue
         rates = peer = measure(workload)
-        if target() is AVX512:
+        if target().has_masks:
             peer = max(rates, recipe_without_avx512(number), key=lambda found: found["recipe"])
-        goal = workload.goal * (1 if target() is AVX512 else 0.6)
+        goal = workload.goal * (1 if target().has_masks else 0.6)
         print_row(
             [
                 workload.name,

@@ -5,7 +5,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from daskproc.backends.keys import to_keys
 from daskproc.backends.simd.backend import NumbaBackend
+from daskproc.backends.simd.networks import comparisons
 from daskproc.backends.sorting import SortingBackend
 from tests.percentiles.samples import DTYPES, KINDS, sample
 
@@ -40,3 +42,30 @@ def test_any_ranks_of_any_slices(draws):
     ranks = rng.integers(0, length, (len(slices), draws.draw(st.integers(1, 9))))
     ranks = np.hstack([ranks, np.minimum(ranks + 1, length - 1)])
     assert_selects(slices, ranks if draws.draw(st.booleans()) else np.unique(ranks[0]))
+
+
+@pytest.mark.parametrize("size", range(1, 19))
+def test_networks_sort_all_zeros_and_ones(size):
+    rows = np.arange(1 << size) >> np.arange(size)[:, None] & 1
+    for low, high in comparisons(size):
+        rows[low], rows[high] = rows[low] & rows[high], rows[low] | rows[high]
+    assert (np.diff(rows, axis=0) >= 0).all()
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_counting(dtype, kind):
+    values, ours, plain = sample(kind, (70_003,), dtype), NumbaBackend(), SortingBackend()
+    if values.dtype.kind == "f":
+        for slices in (values[None], values[3:].reshape(-1, 70), values[3:].reshape(-1, 70).T):
+            np.testing.assert_array_equal(ours.count_nan(slices), np.isnan(slices).sum(axis=1))
+    if values.itemsize == 8:
+        bounds = np.sort(to_keys(values[:8].reshape(4, 2)))
+        np.testing.assert_equal(ours.sieve(values, bounds), plain.sieve(values, bounds))
+        return
+    leading = plain.count_digits(values, None)
+    np.testing.assert_array_equal(ours.count_digits(values, None), leading)
+    for most in (3, 40) if values.itemsize == 4 else ():
+        prefixes = np.flatnonzero(leading)[-most:]
+        trailing = ours.count_digits(values, prefixes)
+        np.testing.assert_array_equal(trailing, plain.count_digits(values, prefixes))

@@ -15,20 +15,34 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from daskproc.backends.keys import from_keys, key_dtype, key_map
 from daskproc.backends.simd import vector as v
-from daskproc.backends.simd.compiler import helper, inlined
+from daskproc.backends.simd.compiler import aligned, compiled, helper, inlined
 from daskproc.backends.simd.keying import Pointer, key_at, position_of, top_key
 from daskproc.backends.simd.passes import SLACK, collect, collect_three, split
 from daskproc.backends.simd.smallsort import LARGE, SMALL, sort_keys, sorted_key
 
 # A bracket's reach either side of its rank, in standard deviations. A miss costs another pass.
 _SAMPLE_REACH, _GUESS_REACH = 2.0, 2.2
+LONGEST = (1 << 31) - 128  # a row is counted in 32-bit lanes
 _BUFFERS = 4  # one for each bracket of a pass, and a spare
 
 
-def workspace_size(capacity: int) -> int:
-    """Keys of workspace that `select_row` needs: the sample, the network's keys, the buffers."""
-    return 2 * LARGE + _BUFFERS * (capacity + SLACK)
+def select(rows: NDArray[Any], ranks: NDArray[np.int64]) -> NDArray[Any]:
+    """The elements at the ascending (rows, k) `ranks` of rows of 32 or 64 bits."""
+    key = key_dtype(rows.dtype)
+    kernel = compiled(
+        _select_rows,
+        *(f"const {key}[:, :]", "int64", "int64", "const int64[:, :]"),
+        *(f"{key}[:, ::1]", f"{key}[::1]", "int64"),
+    )
+    capacity = max(4096, rows.shape[1] // 4)
+    out = np.empty(ranks.shape, key)
+    # The workspace holds the sample, the network's keys and the buffers.
+    workspace = aligned((2 * LARGE + _BUFFERS * (capacity + SLACK),), key)
+    ranks = ranks if ranks.strides[1] == ranks.itemsize else np.ascontiguousarray(ranks)
+    kernel(rows.view(key), *key_map(rows.dtype), ranks, out, workspace, capacity)
+    return from_keys(out, rows.dtype)
 
 
 @inlined
@@ -118,10 +132,10 @@ def _narrow(
 
 
 @inlined
-def jittered(draw: int, gap: int) -> int:
-    """The place of draw number `draw`: in its own stretch of `gap`, but at no regular offset."""
+def jitter(draw: int, gap: int) -> int:
+    """An offset below `gap` for draw number `draw`, so that no period in the data matches."""
     noise = (draw * draw * 0x9E3779B1 + draw * 0x85EBCA6B) >> 16 & 0xFFFF
-    return draw * gap + (noise * gap >> 16)
+    return noise * gap >> 16
 
 
 @inlined
@@ -173,7 +187,7 @@ def select_row(
     drawn = SMALL if size < 16 * LARGE else LARGE
     gap = size // drawn
     for draw in range(drawn):
-        network[draw] = row[jittered(draw, gap)]
+        network[draw] = row[draw * gap + jitter(draw, gap)]
     sort_keys(network, drawn, flip, bias, sample)
 
     # The least and the greatest come free with every pass.
@@ -183,7 +197,7 @@ def select_row(
     while inner_start < inner_stop and ranks[inner_stop - 1] == size - 1:
         inner_stop -= 1
 
-    at_a = inner_start
+    at_a, first_greatest = inner_start, inner_stop
     while True:
         at_b = _next_group(ranks, at_a, inner_stop)
         at_c = _next_group(ranks, at_b, inner_stop)
@@ -208,15 +222,21 @@ def select_row(
             for at in range(edges[group], edges[group + 1]):
                 out[at] = at_first if ranks[at] == first else at_last
         at_a = edges[3]
+        if at_a < inner_stop and flip and greatest > top_key(row) - 2 * bias:
+            # There are NaNs, so the greatest number is not free, but a cheaper pass finds it.
+            numbers, largest, _ = split(row, size, flip, bias, top_key(row) - 2 * bias)
+            while at_a < inner_stop and ranks[inner_stop - 1] == numbers - 1:
+                inner_stop -= 1
+                out[inner_stop] = largest
         if at_a == inner_stop:
             break
     for at in range(inner_start):
         out[at] = least
-    for at in range(inner_stop, wanted):
+    for at in range(first_greatest, wanted):
         out[at] = greatest
 
 
-def select_rows(
+def _select_rows(
     rows: NDArray[Any],
     flip: int,
     bias: int,

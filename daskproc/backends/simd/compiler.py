@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import math
 import threading
 import types as pytypes
 from collections.abc import Callable
@@ -13,7 +14,9 @@ from typing import Any, TypeVar, cast
 
 import locket
 import numba
+import numpy as np
 from numba.core.registry import cpu_target
+from numpy.typing import NDArray
 
 from daskproc.backends.simd.target import target
 
@@ -37,20 +40,30 @@ def inlined(function: Function) -> Function:
     return cast(Function, compile_(function))
 
 
-def compiled(kernel: Function, *arguments: str) -> Function:
-    """Return `kernel` as machine code, for arguments such as "int64" or "const int32[:, :]"."""
+def compiled(kernel: Function, *arguments: str, **constants: int) -> Function:
+    """Return `kernel` as machine code, for arguments such as "int64" or "const int32[:, :]".
+
+    `constants` replace globals of the kernel's module.
+    """
     with _compiling:
-        return cast(Function, _compile(kernel, arguments))
+        return cast(Function, _compile(kernel, arguments, tuple(constants.items())))
+
+
+def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
+    """An empty array that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * dtype.itemsize
+    room = np.empty(size + 64, np.uint8)
+    return room[-room.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
 @cache
-def _compile(kernel: Any, arguments: tuple[str, ...]) -> Any:
+def _compile(kernel: Any, arguments: tuple[str, ...], constants: tuple[Any, ...]) -> Any:
     # Numba names a cache file after the function. It overlooks edits to the other files that a
     # kernel calls into, and two processes that add different signatures at once can end up with
     # each other's code. A name for each source, signature and processor rules out both.
     machine = cpu_target.target_context.codegen().magic_tuple()
-    identity = repr((_source_digest(), arguments, machine, target())).encode()
-    named = pytypes.FunctionType(kernel.__code__, kernel.__globals__)
+    identity = repr((_source_digest(), arguments, constants, machine, target())).encode()
+    named = pytypes.FunctionType(kernel.__code__, kernel.__globals__ | dict(constants))
     named.__qualname__ = f"{kernel.__name__}_{hashlib.sha256(identity).hexdigest()[:16]}"
     dispatcher = numba.njit(**_OPTIONS)(named)
     with ExitStack() as held:

@@ -28,6 +28,12 @@ def keyed(bits: Lanes, flip: Lanes, bias: Lanes) -> Lanes:
 
 
 @inlined
+def unkeyed(keys: Lanes, flip: Lanes, bias: Lanes) -> Lanes:
+    bits = keys + bias
+    return bits ^ (v.sign_fill(bits) & flip)
+
+
+@inlined
 def keys_or_padding(source: Pointer, index: int, size: int, flip: Lanes, bias: Lanes) -> Lanes:
     """The keys from `index` on, with padding in the lanes past `size`."""
     present = v.first_lanes(source, size - index)

@@ -15,17 +15,27 @@ from daskproc.backends.simd.keying import Lanes, Pointer, keyed, keys_or_padding
 _STRETCH = 4096  # elements between two checks of the buffers' capacity
 SLACK = _STRETCH + 64
 _PREFETCH = 4096  # elements
+_HAS_MASKS = v.TARGET.has_masks
 
 Triple = tuple[int, int, int]
 
 
 @inlined
 def _sift(
-    keys: Lanes, low: Lanes, high: Lanes, below: Lanes, out: Pointer, end: int
+    keys: Lanes, low: Lanes, high: Lanes, counts: Lanes, out: Pointer, end: int
 ) -> tuple[Lanes, int]:
     """Count the keys below one bracket, and append those inside it."""
     is_below = keys < low
-    return v.tally(below, is_below), v.compress(out, end, keys, is_below | (high < keys))
+    # With mask registers, the second comparison is free to build on the inverse of the first.
+    counts = v.tally(counts, ~is_below if _HAS_MASKS else is_below)
+    return counts, v.compress(out, end, keys, ~is_below & ~(high < keys))
+
+
+@inlined
+def _below(counts: Lanes, sifted: int) -> int:
+    """How many of `sifted` keys were below the bracket, given the counts from `_sift`."""
+    total: int = v.lane_sum(counts)
+    return sifted - total if _HAS_MASKS else total
 
 
 @helper
@@ -54,7 +64,7 @@ def collect(
         dropped, end = dropped + max(end - capacity, 0), min(end, capacity)
     keys = keys_or_padding(source, whole, size, flips, biases)
     below, end = _sift(keys, lows, highs, below, out, end)
-    return v.lane_sum(below), end + dropped
+    return _below(below, whole + width), end + dropped
 
 
 @helper
@@ -99,7 +109,8 @@ def collect_three(
     below_a, end_a = _sift(keys, low_a, high_a, below_a, out, end_a)
     below_b, end_b = _sift(keys, low_b, high_b, below_b, out_b, end_b)
     below_c, end_c = _sift(keys, low_c, high_c, below_c, out_c, end_c)
-    below = v.lane_sum(below_a), v.lane_sum(below_b), v.lane_sum(below_c)
+    sifted = whole + width
+    below = _below(below_a, sifted), _below(below_b, sifted), _below(below_c, sifted)
     inside = end_a + dropped_a, end_b + dropped_b, end_c + dropped_c
     return below, inside, v.lane_min(least), v.lane_max(greatest)
 

@@ -12,13 +12,15 @@ import llvmlite.binding as llvm
 class Target(NamedTuple):
     name: str
     vector_bytes: int
-    has_compress: bool
+    has_masks: bool = False  # registers that switch single lanes of an operation off
+    least_compressed: int = 32  # bits in the narrowest lane that can be compressed
 
 
-AVX512 = Target("AVX-512", 64, has_compress=True)
-AVX2 = Target("AVX2", 32, has_compress=False)
+AVX512_VBMI2 = Target("AVX-512 with VBMI2", 64, has_masks=True, least_compressed=16)
+AVX512 = Target("AVX-512", 64, has_masks=True)
+AVX2 = Target("AVX2", 32)
 # Arm and older x86. LLVM emulates compress lane by lane: right, but slower than NumPy's sort.
-PORTABLE = Target("portable", 16, has_compress=True)
+PORTABLE = Target("portable", 16)
 
 
 def _features() -> set[str]:
@@ -34,5 +36,5 @@ def _features() -> set[str]:
 def target() -> Target:
     features = _features()
     if {"avx512f", "avx512bw", "avx512vl"} <= features:
-        return AVX512
+        return AVX512_VBMI2 if "avx512vbmi2" in features else AVX512
     return AVX2 if "avx2" in features else PORTABLE

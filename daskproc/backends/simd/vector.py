@@ -1,6 +1,6 @@
 """A thin vector layer for Numba: LLVM's vector types as values that kernels can name.
 
-A `Vector` is one register of signed integers. `+ - & | ^` and `<` work lane by lane; a comparison
+A `Vector` is one register of signed integers. `+ - & | ^ < ==` work lane by lane; a comparison
 gives a `Mask`. Memory is reached through plain pointers, indexed in elements. Nothing here checks
 bounds: each kernel states what it relies on.
 """
@@ -16,7 +16,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from daskproc.backends.simd.target import target
+from daskproc.backends.simd.target import AVX2, target
 
 TARGET = target()
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
@@ -187,22 +187,39 @@ def load_masked(builder: Any, pointer: Any, index: Any, mask: Any) -> Any:
     return call(builder, name, vector_type, address, I32(1), mask, ir.Constant(vector_type, None))
 
 
-@instruction(lambda pointer, index, vector, drop: types.int64)
-def compress(builder: Any, pointer: Any, index: Any, vector: Any, drop: Any) -> Any:
-    """Append the lanes not in `drop` at `index`, and return the new end.
+@instruction(lambda pointer, index, vector, keep: types.int64)
+def compress(builder: Any, pointer: Any, index: Any, vector: Any, keep: Any) -> Any:
+    """Append the lanes in `keep` at `index`, and return the new end.
 
     A whole vector is stored, so the buffer needs that much room past its end. (Compressing
     straight to memory would not, but is microcoded on Zen 4.)
     """
-    if TARGET.has_compress:
-        name = f"llvm.experimental.vector.compress.{mangled(vector.type)}"
-        undefined = ir.Constant(vector.type, ir.Undefined)
-        packed = call(builder, name, vector.type, vector, builder.not_(drop), undefined)
-    else:
-        packed = _permute_by_table(builder, vector, _mask_bits(builder, drop))
+    count, element = vector.type.count, vector.type.element
+    if element.width >= TARGET.least_compressed:
+        return _append(builder, pointer, index, _packed(builder, vector, keep), keep)
+    for start in (0, count // 2):
+        half = list(range(start, start + count // 2))
+        wide = builder.sext(shuffle(builder, vector, vector, half), ir.VectorType(I32, len(half)))
+        kept = shuffle(builder, keep, keep, half)
+        packed = builder.trunc(_packed(builder, wide, kept), ir.VectorType(element, len(half)))
+        index = _append(builder, pointer, index, packed, kept)
+    return index
+
+
+def _append(builder: Any, pointer: Any, index: Any, packed: Any, keep: Any) -> Any:
     emit_store(builder, pointer, index, packed)
-    dropped = builder.ctpop(_mask_bits(builder, drop))
-    return builder.sub(builder.add(index, I64(vector.type.count)), dropped)
+    if TARGET is not AVX2:
+        return builder.add(index, builder.ctpop(_mask_bits(builder, keep)))
+    # AVX2 has only `>`, so the lanes to drop are what its comparisons give.
+    dropped = builder.ctpop(_mask_bits(builder, builder.not_(keep)))
+    return builder.sub(builder.add(index, I64(keep.type.count)), dropped)
+
+
+def _packed(builder: Any, vector: Any, keep: Any) -> Any:
+    if TARGET is AVX2:
+        return _permute_by_table(builder, vector, _mask_bits(builder, builder.not_(keep)))
+    name = f"llvm.experimental.vector.compress.{mangled(vector.type)}"
+    return call(builder, name, vector.type, vector, keep, ir.Constant(vector.type, ir.Undefined))
 
 
 def _permute_by_table(builder: Any, vector: Any, drop_bits: Any) -> Any:
@@ -242,7 +259,14 @@ def where(builder: Any, mask: Any, chosen: Any, other: Any) -> Any:
 @instruction(lambda counts, mask: counts)
 def tally(builder: Any, counts: Any, mask: Any) -> Any:
     """Add one to the lanes of `counts` that are in `mask`."""
-    return builder.sub(counts, builder.sext(mask, counts.type))
+    if not TARGET.has_masks:
+        return builder.sub(counts, builder.sext(mask, counts.type))
+    # LLVM turns a masked addition of a known 1 into two instructions, so hide the 1 from it.
+    signature = ir.FunctionType(counts.type, [counts.type])
+    ones = builder.asm(signature, "", "=v,0", [ir.Constant(counts.type, 1)], side_effect=False)
+    ones.attributes.add("readnone")
+    ones.attributes.add("nounwind")
+    return builder.select(mask, builder.add(counts, ones), counts)
 
 
 @instruction(lambda vector: types.int64)
@@ -265,7 +289,7 @@ def _define_operator(symbol: Any, emit: Callable[..., Any]) -> None:
     def returns(left: Any, right: Any) -> Any:
         if not isinstance(left, Vector | Mask) or left != right:
             return None
-        return Mask(left.lanes) if symbol is operator.lt else left
+        return Mask(left.lanes) if symbol in (operator.lt, operator.eq) else left
 
     type_callable(symbol)(lambda _context: returns)
     for kind in (Vector, Mask):
@@ -278,3 +302,8 @@ _define_operator(operator.and_, ir.IRBuilder.and_)
 _define_operator(operator.or_, ir.IRBuilder.or_)
 _define_operator(operator.xor, ir.IRBuilder.xor)
 _define_operator(operator.lt, lambda builder, left, right: builder.icmp_signed("<", left, right))
+_define_operator(operator.eq, lambda builder, left, right: builder.icmp_signed("==", left, right))
+type_callable(operator.invert)(
+    lambda _context: lambda mask: mask if isinstance(mask, Mask) else None
+)
+lower_builtin(operator.invert, Mask)(lambda _c, builder, _s, values: builder.not_(*values))

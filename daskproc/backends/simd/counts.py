@@ -1,0 +1,174 @@
+"""The counting methods of `Backend`: NaNs, histograms of digits, and the sieve."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from daskproc.backends.keys import key_dtype, key_map
+from daskproc.backends.simd import vector as v
+from daskproc.backends.simd.compiler import compiled
+from daskproc.backends.simd.keying import keyed, keys_or_padding
+from daskproc.backends.sorting import DIGITS
+
+_STAGED = 1024  # keys that wait in the first-level cache to be counted
+_PREFETCH = 2048  # elements
+_MOST_FILTERED = 24  # with more prefixes, counting every key is quicker than comparing with each
+_PART = 1 << 30  # elements, so that counts fit 32 bits
+_SIEVED = 1 << 16  # elements, which stay in cache from one bracket to the next
+
+
+def count_nan(slices: NDArray[Any]) -> NDArray[np.int64]:
+    key, is_stack = key_dtype(slices.dtype), slices.strides[1] != slices.itemsize
+    infinity = int(np.array(np.inf, slices.dtype).view(key))
+    counts = np.zeros(len(slices), np.int64)
+    kernel = compiled(_count_nan, f"const {key}[:, :]", "int64", "boolean", "int64[::1]")
+    kernel((slices.T if is_stack else slices).view(key), infinity, is_stack, counts)
+    return counts
+
+
+def _count_nan(
+    lines: NDArray[Any], infinity: int, is_stack: bool, counts: NDArray[np.int64]
+) -> None:
+    """Kernel: count along the contiguous lines, or for a stack across them."""
+    size = lines.shape[1]
+    for i in range(len(lines)):
+        line, totals = v.pointer_to(lines[i]), v.pointer_to(counts)
+        width, magnitude = v.lanes(line), ~(-1 << (v.bit_width(line) - 1))
+        magnitudes, infinities = v.splat(line, magnitude), v.splat(line, infinity)
+        whole = 0 if is_stack else size & -width
+        for start in range(0, whole, 8 * _STAGED):
+            found = v.splat(line, 0)
+            for index in range(start, min(start + 8 * _STAGED, whole), width):
+                v.prefetch(line, index + _PREFETCH)
+                found = v.tally(found, infinities < v.load(line, index) & magnitudes)
+            totals[i] += v.lane_sum(found)
+        if is_stack:
+            for index in range(size):
+                totals[index] += line[index] & magnitude > infinity
+        else:
+            for index in range(whole, size):
+                totals[i] += line[index] & magnitude > infinity
+
+
+def count_digits(values: NDArray[Any], prefixes: NDArray[np.int64] | None) -> NDArray[np.int64]:
+    key, mapping = key_dtype(values.dtype), key_map(values.dtype)
+    arguments = f"const {key}[::1]", "int64", "int64", f"{key}[::1]", "uint32[:, ::1]"
+    staged = np.empty(_STAGED + 128, key)
+    total = np.zeros((1 if prefixes is None else len(prefixes), DIGITS), np.int64)
+    for start in range(0, len(values), _PART):
+        part = values[start : start + _PART].view(key)
+        if prefixes is None:
+            counts = np.zeros((2, DIGITS + 16), np.uint32)  # apart in the cache's sets
+            compiled(_count_leading, *arguments)(part, *mapping, staged, counts)
+            total += counts[0, :DIGITS] + counts[1, :DIGITS]
+            continue
+        rows = np.full(DIGITS, len(prefixes), np.int32)  # other prefixes go to a spare row
+        rows[prefixes] = np.arange(len(prefixes))
+        counts = np.zeros((len(prefixes) + 1, DIGITS), np.uint32)
+        kernel = compiled(_count_trailing, *arguments, "const int64[::1]", "const int32[::1]")
+        kernel(part, *mapping, staged, counts, (prefixes - DIGITS // 2) << 16, rows)
+        total += counts[:-1]
+    return total
+
+
+def _count_leading(
+    values: NDArray[Any], flip: int, bias: int, staged: NDArray[Any], counts: NDArray[np.uint32]
+) -> None:
+    """Kernel. Neighbours often share a digit, so they take turns at the two rows of `counts`."""
+    source, keys = v.pointer_to(values), v.pointer_to(staged)
+    width, bits = v.lanes(source), v.bit_width(source)
+    flips, biases = v.splat(source, flip), v.splat(source, bias)
+    shift = max(0, bits - 16)
+    zero = 1 << (bits - shift - 1)
+    even, odd = v.advance(v.pointer_to(counts[0]), zero), v.advance(v.pointer_to(counts[1]), zero)
+    for start in range(0, len(values), _STAGED):
+        part, size = v.advance(source, start), min(_STAGED, len(values) - start)
+        whole = size & -width
+        for index in range(0, whole, width):
+            v.prefetch(part, index + _PREFETCH)
+            v.store(keys, index, keyed(v.load(part, index), flips, biases))
+        v.store(
+            keys, whole, keys_or_padding(v.advance(part, whole), 0, size - whole, flips, biases)
+        )
+        for index in range(0, size & -4, 4):
+            even[keys[index] >> shift] += 1
+            odd[keys[index + 1] >> shift] += 1
+            even[keys[index + 2] >> shift] += 1
+            odd[keys[index + 3] >> shift] += 1
+        for index in range(size & -4, size):
+            even[keys[index] >> shift] += 1
+
+
+def _count_trailing(
+    values: NDArray[Any],
+    flip: int,
+    bias: int,
+    staged: NDArray[Any],
+    counts: NDArray[np.uint32],
+    wanted: NDArray[np.int64],
+    rows: NDArray[np.int32],
+) -> None:
+    """Kernel: `wanted` are the least keys of the prefixes, and `rows` their rows in `counts`."""
+    source, keys = v.pointer_to(values), v.pointer_to(staged)
+    width, table = v.lanes(source), v.pointer_to(counts)
+    flips, biases = v.splat(source, flip), v.splat(source, bias)
+    leading, row_of = v.splat(source, -DIGITS), v.advance(v.pointer_to(rows), DIGITS // 2)
+    is_filtered = len(wanted) <= _MOST_FILTERED
+    anyway = v.first_lanes(source, 0 if is_filtered else width)
+    for start in range(0, len(values), _STAGED):
+        part, size = v.advance(source, start), min(_STAGED, len(values) - start)
+        whole, end = size & -width, 0
+        for index in range(0, whole, width):
+            v.prefetch(part, index + _PREFETCH)
+            found, keep = keyed(v.load(part, index), flips, biases), anyway
+            for at in range(len(wanted) if is_filtered else 0):
+                keep = keep | (found & leading == v.splat(source, wanted[at]))
+            end = v.compress(keys, end, found, keep)
+        v.store(keys, end, keys_or_padding(part, whole, size, flips, biases))
+        for index in range(end + size - whole):
+            table[row_of[keys[index] >> 16] * DIGITS + (keys[index] & (DIGITS - 1))] += 1
+
+
+def sieve(
+    values: NDArray[Any], bounds: NDArray[np.int64]
+) -> tuple[NDArray[np.int64], list[NDArray[np.int64]]]:
+    kernel = compiled(_sieve, "const int64[::1]", *["int64"] * 4, "int64[::1]", "int64[::1]")
+    counts, out = np.zeros((len(bounds), 3), np.int64), np.empty(_SIEVED + 64, np.int64)
+    kept: list[list[NDArray[np.int64]]] = [[] for _ in bounds]
+    for start in range(0, len(values), _SIEVED):
+        part = values[start : start + _SIEVED].view(np.int64)
+        for row, parts, ends in zip(counts, kept, bounds.tolist(), strict=True):
+            parts.append(out[: kernel(part, *key_map(values.dtype), *ends, out, row)].copy())
+    return counts, [np.concatenate(parts) for parts in kept]
+
+
+def _sieve(
+    values: NDArray[Any],
+    flip: int,
+    bias: int,
+    low: int,
+    high: int,
+    out: NDArray[np.int64],
+    counts: NDArray[np.int64],
+) -> int:
+    """Kernel: add to the three `counts` of one bracket, and return how many keys went to `out`."""
+    source, kept, size = v.pointer_to(values), v.pointer_to(out), len(values)
+    flips, biases = v.splat(source, flip), v.splat(source, bias)
+    lows, highs = v.splat(source, low), v.splat(source, high)
+    below = past_low = past_high = v.splat(source, 0)
+    end = 0
+    for index in range(0, size, v.lanes(source)):
+        v.prefetch(source, index + _PREFETCH)
+        present = v.first_lanes(source, size - index)
+        keys = keyed(v.load_masked(source, index, present), flips, biases)
+        is_past_low = present & (lows < keys)
+        below, past_low = v.tally(below, present & (keys < lows)), v.tally(past_low, is_past_low)
+        past_high = v.tally(past_high, present & (highs < keys))
+        end = v.compress(kept, end, keys, is_past_low & (keys < highs))
+    counts[0] += v.lane_sum(below)
+    counts[1] += size - v.lane_sum(past_low)
+    counts[2] += size - v.lane_sum(past_high)
+    return end

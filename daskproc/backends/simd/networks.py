@@ -1,0 +1,95 @@
+"""Sorting networks and transposes on whole vectors, written out as straight-line code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.extending import intrinsic
+from numpy.typing import NDArray
+
+from daskproc.backends.simd import vector as v
+
+Pairs = Iterator[tuple[int, int]]
+
+
+def _merge(left: list[int], right: list[int]) -> Pairs:
+    """Batcher's odd-even merge of two sorted runs of places, of any lengths."""
+    if len(left) == len(right) == 1:
+        yield left[0], right[0]
+    elif left and right:
+        # Splitting from the end of `left` keeps the merged order that of `left + right`.
+        parity = len(left) % 2
+        yield from _merge(left[parity::2], right[::2])
+        yield from _merge(left[1 - parity :: 2], right[1::2])
+        places = (left + right)[1 - parity :]
+        yield from zip(places[::2], places[1::2], strict=False)
+
+
+def _sort(places: list[int]) -> Pairs:
+    if len(places) > 1:
+        left, right = places[: len(places) // 2], places[len(places) // 2 :]
+        yield from _sort(left)
+        yield from _sort(right)
+        yield from _merge(left, right)
+
+
+@cache
+def comparisons(size: int) -> NDArray[np.int64]:
+    """The (lower place, higher place) steps of a network that sorts `size` places."""
+    return np.array(list(_sort(list(range(size)))), np.int64).reshape(-1, 2)
+
+
+def _emit(builder: Any, runs: list[Any], size: int, pairs: Any) -> None:
+    """Load `size` vectors from each pointer of `runs`, order each pair, and store them again."""
+    width = v.vector_of(runs[0]).count
+    places = [(run, v.I64(number * width)) for run in runs for number in range(size)]
+    registers = [v.emit_load(builder, *place) for place in places]
+    for low, high in pairs:
+        both = registers[low], registers[high]
+        registers[low], registers[high] = v.emit_min(builder, *both), v.emit_max(builder, *both)
+    for place, register in zip(places, registers, strict=True):
+        v.emit_store(builder, *place, register)
+
+
+@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
+def sort_run(_typing: Any, run: Any, size: Any) -> Any:
+    """Sort each lane of `size` vectors; `size` is a constant."""
+
+    def lower(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
+        _emit(builder, values[:1], size.literal_value, comparisons(size.literal_value))
+
+    return types.none(run, size), lower
+
+
+@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
+def merge_runs(_typing: Any, low: Any, high: Any, size: Any) -> Any:
+    """Merge each lane of two sorted runs, leaving the smaller half in `low`."""
+
+    def lower(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
+        count = size.literal_value
+        pairs = _merge(list(range(count)), list(range(count, 2 * count)))
+        _emit(builder, values[:2], count, pairs)
+
+    return types.none(low, high, size), lower
+
+
+@v.instruction(lambda square: types.none)
+def transpose(builder: Any, square: Any) -> None:
+    """Transpose as many vectors as there are lanes, by swapping ever smaller corners."""
+    width = v.vector_of(square).count
+    starts = [v.I64(row * width) for row in range(width)]
+    rows = [v.emit_load(builder, square, start) for start in starts]
+    for level in reversed(range(width.bit_length() - 1)):
+        step = 1 << level
+        upper = [width + lane - step if lane & step else lane for lane in range(width)]
+        lower = [width + lane if lane & step else lane + step for lane in range(width)]
+        for row in (row for row in range(width) if not row & step):
+            both = rows[row], rows[row + step]
+            rows[row] = v.shuffle(builder, *both, upper)
+            rows[row + step] = v.shuffle(builder, *both, lower)
+    for start, row in zip(starts, rows, strict=True):
+        v.emit_store(builder, square, start, row)
