@@ -138,10 +138,11 @@ def sieve(
     kernel = compiled(_sieve, "const int64[::1]", *["int64"] * 4, "int64[::1]", "int64[::1]")
     counts, out = np.zeros((len(bounds), 3), np.int64), np.empty(_SIEVED + 64, np.int64)
     kept: list[list[NDArray[np.int64]]] = [[] for _ in bounds]
+    flip, bias = key_map(values.dtype)
     for start in range(0, len(values), _SIEVED):
         part = values[start : start + _SIEVED].view(np.int64)
-        for row, parts, ends in zip(counts, kept, bounds.tolist(), strict=True):
-            parts.append(out[: kernel(part, *key_map(values.dtype), *ends, out, row)].copy())
+        for row, parts, (low, high) in zip(counts, kept, bounds.tolist(), strict=True):
+            parts.append(out[: kernel(part, flip, bias, low, high, out, row)].copy())
     return counts, [np.concatenate(parts) for parts in kept]
 
 

@@ -74,7 +74,7 @@ def _by_threes(ranks: NDArray[np.int64], length: int) -> list[tuple[slice, NDArr
     Neighbouring ranks share a bracket. The least and the greatest key need none.
     """
     is_inner = ((ranks > 0) & (ranks < length - 1)).any(axis=0)
-    is_apart = np.append(True, (np.diff(ranks) > 1).any(axis=0) | ~is_inner[:-1])
+    is_apart = np.append(True, (np.diff(ranks) > 1).any(axis=0) | ~np.delete(is_inner, -1))
     groups = np.maximum(np.cumsum(is_inner & is_apart) - 1, 0)
     cuts = np.searchsorted(groups, np.arange(0, groups[-1] + 4, 3))
     return [(part, groups[part] % 3) for part in map(slice, cuts[:-1], cuts[1:])]

@@ -1,0 +1,65 @@
+"""Run every kernel on data between two unreadable pages, and print the processor's name."""
+
+import ctypes
+import mmap
+
+import numpy as np
+
+from daskproc.backends.keys import to_keys
+from daskproc.backends.simd.backend import NumbaBackend
+from daskproc.backends.simd.target import target
+from daskproc.backends.sorting import SortingBackend
+from tests.percentiles.samples import KINDS, sample
+
+ROOM = 256 * mmap.PAGESIZE
+
+
+def fenced_room():
+    memory = np.frombuffer(mmap.mmap(-1, ROOM + 2 * mmap.PAGESIZE), np.uint8)
+    for page in (memory, memory[-mmap.PAGESIZE :]):
+        assert ctypes.CDLL(None).mprotect(ctypes.c_void_p(page.ctypes.data), mmap.PAGESIZE, 0) == 0
+    return memory[mmap.PAGESIZE : -mmap.PAGESIZE]
+
+
+def against_each_fence(room, shape, dtype):
+    for kind in KINDS:
+        values = sample(kind, shape, dtype)
+        for part in (room[: values.nbytes], room[-values.nbytes :]):
+            placed = part.view(dtype).reshape(shape)
+            placed[...] = values
+            yield placed
+
+
+def check_selection(ours, plain, slices):
+    shared = np.unique((slices.shape[1] - 1) * np.arange(5) // 4)
+    for ranks in (shared, np.minimum(shared, np.arange(len(slices))[:, None] * 7)):
+        assert ours.select(slices, ranks).tobytes() == plain.select(slices, ranks).tobytes()
+    if slices.dtype.kind == "f":
+        np.testing.assert_equal(ours.count_nan(slices), plain.count_nan(slices))
+
+
+def check_counting(ours, plain, values):
+    if values.itemsize == 8:
+        bounds = np.sort(to_keys(values[:4].reshape(2, 2)))
+        np.testing.assert_equal(ours.sieve(values, bounds), plain.sieve(values, bounds))
+        return
+    prefixes = np.flatnonzero(plain.count_digits(values, None))[:3]
+    for given in (None, prefixes) if values.itemsize == 4 else (None,):
+        np.testing.assert_equal(ours.count_digits(values, given), plain.count_digits(values, given))
+
+
+def main():
+    room, backends = fenced_room(), (NumbaBackend(), SortingBackend())
+    for dtype in ("f4", "u2", "f8"):
+        for shape in [(1, 3), (3, 131), (37, 63), (2, 3001), (1, 70001)]:
+            for rows in against_each_fence(room, shape, dtype):
+                check_selection(*backends, rows)
+        for stack in against_each_fence(room, (63, 101), dtype):
+            check_selection(*backends, stack.T)
+        for values in against_each_fence(room, (3001,), dtype):
+            check_counting(*backends, values)
+    print(target().name)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,60 @@
+"""The kernels for each kind of processor that this one can stand in for, and how they compile."""
+
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+
+from llvmlite.binding import get_host_cpu_features
+
+from daskproc.backends.simd.target import target
+from tests.support import ROOT, python
+
+PROCESSORS = {
+    "portable": ("generic", []),
+    "AVX2": ("haswell", ["avx2", "popcnt"]),
+    "AVX-512": ("skylake-avx512", ["avx512f", "avx512bw", "avx512vl", "avx512dq", "popcnt"]),
+}
+STACK_MEDIAN = (
+    "import daskproc as dp, numpy as np;"
+    "print(dp.median(np.arange(6400, dtype='f4').reshape(64, 100), 0, backend='numba')[0])"
+)
+
+
+def test_each_processor_selects_rightly_and_reads_only_its_input():
+    host, runs = get_host_cpu_features(), {target().name: {}}
+    for name, (cpu, features) in PROCESSORS.items():
+        if all(host.get(feature) for feature in features):
+            flags = ",".join(f"+{feature}" for feature in features)
+            runs.setdefault(name, {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": flags})
+
+    def run(settings):
+        return python("-m", "tests.percentiles.fenced", cwd=ROOT, env=os.environ | settings)
+
+    with ThreadPoolExecutor(2) as pool:
+        for name, done in zip(runs, pool.map(run, runs.values()), strict=True):
+            assert (done.returncode, done.stdout.strip()) == (0, name), done.stderr
+
+
+def test_small_inputs_load_no_compiler():
+    script = "import daskproc, sys; daskproc.median(range(9999)); print('numba' in sys.modules)"
+    assert python("-c", script).stdout == "False\n"
+
+
+def test_of_processes_that_start_together_one_compiles(tmp_path):
+    settings = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path), "NUMBA_DEBUG_CACHE": "1"}
+    with ThreadPoolExecutor(3) as pool:
+        runs = list(pool.map(lambda _: python("-c", STACK_MEDIAN, env=settings), range(3)))
+    assert sorted("data saved" in done.stdout for done in runs) == [False, False, True]
+    assert all(done.stdout.endswith("3150.0\n") for done in runs)
+
+
+def test_no_writable_folder_is_needed(tmp_path):
+    # A file in the place of each folder stops even root from writing there.
+    ignored = shutil.ignore_patterns("__pycache__")
+    package = shutil.copytree(ROOT / "daskproc", tmp_path / "daskproc", ignore=ignored)
+    blocker = package / "backends/simd/__pycache__"
+    blocker.touch()
+    folders = dict.fromkeys(["HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"], str(blocker))
+    done = python("-c", STACK_MEDIAN, cwd=tmp_path, env=os.environ | folders)
+    assert done.stdout == "3150.0\n", done.stderr
+    assert not list(tmp_path.rglob("*.nbi"))
