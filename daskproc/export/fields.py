@@ -1,10 +1,11 @@
-"""A sink's fields: whatever users give, as rows that are either in memory or in a Dask array."""
+"""A sink's fields: whatever users give, checked, and sent on its quickest way to the shards."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from numbers import Number
 from typing import Any
 
@@ -16,10 +17,13 @@ from numpy.typing import NDArray
 
 from daskproc.data import Data
 from daskproc.errors import ArgumentError, ArgumentTypeError
+from daskproc.export.columns import Carried, Chunked, Column, Derived, Direct, masked
+from daskproc.export.direct import frame_reader
 from daskproc.frames import Frames
 from daskproc.mapping.rows import as_rows, consecutive_chunks
 from daskproc.patterns import FrameAxes
-from daskproc.records.schema import type_name
+from daskproc.records.codec import value_bound
+from daskproc.records.schema import Field, type_name
 from daskproc.records.values import infer_types
 from daskproc.samplers.keyed import Ids
 from daskproc.settings import active_client, resources
@@ -29,32 +33,6 @@ from daskproc.sources import ArraySource, Source, as_source, simplest
 _CARRIED_BYTES = 32 << 20
 # Frames smaller than this are quicker to read and drop than to skip, unless few are wanted.
 _SKIPPED_BYTES, _FEW = 32 << 10, 1 / 16
-
-
-@dataclass(frozen=True)
-class Derived:
-    """A field that is computed from the rows of the lazy field `base`. `recipe` says how."""
-
-    base: str
-    make: Callable[[da.Array], da.Array]
-    recipe: str
-
-
-@dataclass(frozen=True, eq=False)
-class Column:
-    """The values of one field: record i holds `values[ids[i]]`."""
-
-    values: Any
-    ids: Ids
-
-    def declared(self, name: str) -> tuple[str, tuple[int, ...]]:
-        if self.values.dtype == object and len(self.values):
-            return infer_types([{name: value} for value in self.values])[name]
-        return type_name(name, self.values.dtype), self.values.shape[1:]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        """Only the rows that are used travel to another process."""
-        return Column, (self.values[self.ids], np.arange(len(self.ids)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,6 +47,7 @@ class _Lazy:
     def __len__(self) -> int:
         return math.prod(self.lengths)
 
+    @cached_property
     def rows(self) -> da.Array:
         source = self.source
         if (
@@ -79,8 +58,8 @@ class _Lazy:
             return source.array  # other fields may come from the same chunks
         return as_rows(source.to_dask(consecutive_chunks(source.layout, self.axes)), self.axes)
 
-    def narrowed(self, ids: Ids) -> Column | None:
-        """The column, read from just those parts of the slowest slice axis that `ids` need."""
+    def narrowed(self, ids: Ids) -> tuple[da.Array, Ids] | None:
+        """Rows from just those parts of the slowest slice axis that `ids` need, and new ids."""
         if isinstance(self.source, ArraySource) or not self.axes.slices or not len(ids):
             return None
         length, shape = self.lengths[0], self.source.shape
@@ -92,7 +71,7 @@ class _Lazy:
         picks: list[Any] = list(map(range, shape))
         picks[self.axes.slices[0]] = simplest(kept)
         part = _Lazy(self.source.select(tuple(picks)), self.axes)
-        return Column(part.rows(), places * (len(self) // length) + inner)
+        return part.rows, places * (len(self) // length) + inner
 
 
 class Fields:
@@ -120,27 +99,55 @@ class Fields:
         found = {name: _fingerprint(field) for name, field in self._given.items()}
         return found | {n: tokenize(found[d.base], d.recipe) for n, d in self._derived.items()}
 
-    def columns(self, ids: Ids) -> dict[str, Column]:
-        travels = active_client() is not None or resources().processes > 1
-        columns, lazy = {}, {}
+    def types(self) -> dict[str, tuple[str, tuple[int, ...]]]:
+        found = {name: _type(name, field) for name, field in self._given.items()}
+        return found | {
+            n: (type_name(n, d.row.base), d.row.shape) for n, d in self._derived.items()
+        }
+
+    def sizes(self, field: Field, ids: Ids) -> NDArray[np.int64]:
+        """Bounds on the stored size of each sampled value, or one for all, if the size can vary."""
+        given = self._given.get(field.name)
+        if isinstance(given, np.ndarray) and given.dtype.hasobject:
+            return np.array([value_bound(field, value) for value in given[ids]], np.int64)
+        if isinstance(given, _Lazy) and not field.is_number:
+            return np.array([given.source.dtype.itemsize])
+        return np.array([value_bound(field, np.broadcast_to(0, self.types()[field.name][1]))])
+
+    def columns(self, ids: Ids, shards: int) -> list[Column]:
+        available = resources()
+        travels = active_client() is not None or available.processes > 1
+        columns: list[Column] = []
+        lazy: dict[str, _Lazy] = {}
         for name, field in self._given.items():
             if isinstance(field, _Lazy):
                 lazy[name] = field
             elif travels and field.nbytes > _CARRIED_BYTES and field.dtype.kind in "biufc":
                 lazy[name] = _by_first_axis(field)
             else:
-                columns[name] = Column(field, ids)
-        whole = {name: field.rows() for name, field in lazy.items()}
+                columns.append(Carried(name, field, ids))
+        # Shards that read for themselves must keep the workers busy, and repeat few reads.
+        may_read = 2 * shards >= available.slots and len(ids) <= 1.1 * len(np.unique(ids))
+        layers = {n: field.rows.dask.layers.keys() for n, field in lazy.items() if len(lazy) > 1}
         for name, field in lazy.items():
-            # Chunks that another field needs are read in any case.
-            layers = whole[name].dask.layers.keys()
-            is_shared = any(layers & a.dask.layers.keys() for n, a in whole.items() if n != name)
-            narrow = None if is_shared else field.narrowed(ids)
-            columns[name] = narrow or Column(whole[name], ids)
-        for name, derived in self._derived.items():
-            base = columns[derived.base]
-            columns[name] = Column(derived.make(base.values), base.ids)
+            derived = {n: d for n, d in self._derived.items() if d.base == name}
+            # Chunks that another field needs are made in any case.
+            if any(layers[name] & own for other, own in layers.items() if other != name):
+                columns.append(Chunked(name, field.rows, ids, derived))
+            elif may_read and (direct := frame_reader(field.source, field.axes, travels)):
+                columns.append(Direct(name, *direct, ids, derived))
+            else:
+                columns.append(Chunked(name, *(field.narrowed(ids) or (field.rows, ids)), derived))
         return columns
+
+
+def _type(name: str, field: _Lazy | NDArray[Any]) -> tuple[str, tuple[int, ...]]:
+    if isinstance(field, _Lazy):
+        shape = field.source.shape
+        return type_name(name, field.source.dtype), tuple(shape[axis] for axis in field.axes.core)
+    if field.dtype.hasobject and len(field):
+        return infer_types([{name: value} for value in field])[name]
+    return type_name(name, field.dtype), field.shape[1:]
 
 
 def _checked(name: str, field: Any) -> _Lazy | NDArray[Any]:
@@ -150,7 +157,7 @@ def _checked(name: str, field: Any) -> _Lazy | NDArray[Any]:
     if isinstance(field, Frames):
         result = _Lazy(field.data._source, field._axes)
     elif isinstance(field, Data) or hasattr(field, "chunks"):  # Dask's, h5py's and Zarr's arrays
-        result = _by_first_axis(field if isinstance(field, Data) else da.asarray(field))
+        result = _by_first_axis(field)
     else:
         result = _in_memory(name, field)
     if not (result.source.shape if isinstance(result, _Lazy) else result.shape):
@@ -162,14 +169,14 @@ def _checked(name: str, field: Any) -> _Lazy | NDArray[Any]:
 
 def _in_memory(name: str, field: Any) -> NDArray[Any]:
     if np.ma.is_masked(field):
-        raise ArgumentError(f"field {name!r} has masked values, and records have no masks")
+        raise masked(name)
     if isinstance(field, list | tuple):
         # An array would round large integers among floats, and turn numbers among text into text.
         is_plain = all(isinstance(value, Number) for value in field)
         if not is_plain or np.array(field).tolist() != list(field):
             return np.fromiter(field, object, len(field))
     array = np.asarray(field)
-    return array.astype(object) if array.dtype.kind in "UST" else array
+    return array.astype(object) if array.dtype.kind in "UST" and array.ndim == 1 else array
 
 
 def _first_axis(source: Source) -> FrameAxes:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask.array as da
@@ -15,14 +15,14 @@ from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import List, Task, TaskRef
 from dask.typing import Key
 
-from daskproc.export.fields import Column
+from daskproc.export.columns import Carried, Chunked, Column, Direct
 from daskproc.export.pieces import Places, Table
 from daskproc.export.tasks import ShardTask, put_aside
 from daskproc.records.header import Settings
 from daskproc.records.layout import Part
 from daskproc.samplers.keyed import Ids
 
-_WINDOW_BYTES, _WINDOW_ROWS = 2 << 20, 1 << 13
+_WINDOW_BYTES, _WINDOW_ROWS = 1 << 20, 1 << 13
 # With more links than this for each task, all shards wait for all pieces through one task.
 _MOST_LINKS = 8
 
@@ -40,57 +40,66 @@ def shards_graph(
     start: Delayed,
     settings: Settings,
     parts: Sequence[Part],
-    columns: Mapping[str, Column],
+    columns: Sequence[Column],
     ids: Ids,
     record_bytes: int,
 ) -> tuple[dict[Key, Any], list[Key]]:
     """The graph that writes `parts`, and their keys. `start` gives the job's `Staging`."""
     spans = [slice(part.rows.start, part.rows.stop) for part in parts]
-    lazy = {n: column for n, column in columns.items() if isinstance(column.values, da.Array)}
-    scatters = [_scatter(start, n, group, spans) for n, group in enumerate(_tables(lazy))]
+    carried = [column for column in columns if isinstance(column, Carried)]
+    direct = [column for column in columns if isinstance(column, Direct)]
+    tables = _tables([column for column in columns if isinstance(column, Chunked)])
+    scatters = [_scatter(start, number, table, spans) for number, table in enumerate(tables)]
+    operands = [[(a.name, *[0] * a.ndim) for a in column.operands] for column in direct]
     needs = [[key for s in scatters for key in s.needs[at]] for at in range(len(parts))]
     pieces = list(dict.fromkeys(itertools.chain.from_iterable(needs)))
     # A Delayed is not optimized as an array is, and this makes one task of a chunk's steps.
-    merged = HighLevelGraph.merge(start.dask, *(scatter.graph for scatter in scatters))
-    graph = dict(da.optimize(merged, [start.key, *pieces]))
+    graphs = [*(s.graph for s in scatters), *(a.dask for c in direct for a in c.operands)]
+    wanted = [start.key, *pieces, *itertools.chain.from_iterable(operands)]
+    graph = dict(da.optimize(HighLevelGraph.merge(start.dask, *graphs), wanted))
     if sum(map(len, needs)) > _MOST_LINKS * (len(pieces) + len(parts)):
         barrier = f"all-aside-{start.key}"
         graph[barrier] = Task(barrier, len, List(*map(TaskRef, pieces)))
         needs = [[barrier]] * len(parts)
 
     window = min(max(1, _WINDOW_BYTES // record_bytes), _WINDOW_ROWS)
+    shared = TaskRef(start.key), List(*(List(*map(TaskRef, own)) for own in operands))
     keys: list[Key] = []
     for at, (part, span) in enumerate(zip(parts, spans, strict=True)):
-        in_memory = {n: Column(c.values, c.ids[span]) for n, c in columns.items() if n not in lazy}
-        aside = [scatter.places[at] for scatter in scatters]
-        task = ShardTask(settings, part, ids[span], in_memory, aside, window)
+        task = ShardTask(
+            settings,
+            part,
+            ids[span],
+            [replace(column, ids=column.ids[span]) for column in carried],
+            [replace(column, ids=column.ids[span], operands=()) for column in direct],
+            [scatter.places[at] for scatter in scatters],
+            window,
+        )
         key = (f"write-shard-{start.key}", part.shard_id)
-        graph[key] = Task(key, ShardTask.write, task, *map(TaskRef, [start.key, *needs[at]]))
+        graph[key] = Task(key, ShardTask.write, task, *shared, *map(TaskRef, needs[at]))
         keys.append(key)
     return graph, keys
 
 
-def _tables(lazy: Mapping[str, Column]) -> list[dict[str, Column]]:
+def _tables(columns: Sequence[Chunked]) -> list[list[Chunked]]:
     """Fields keep their own chunks: to align them, one would have to wait in memory."""
-    tables: list[dict[str, Column]] = []
-    for name, column in lazy.items():
+    tables: list[list[Chunked]] = []
+    for column in columns:
         for table in tables:
-            other = next(iter(table.values()))
-            is_alike = other.values.chunks[0] == column.values.chunks[0]
-            if is_alike and np.array_equal(other.ids, column.ids):
-                table[name] = column
+            is_alike = table[0].array.chunks[0] == column.array.chunks[0]
+            if is_alike and np.array_equal(table[0].ids, column.ids):
+                table.append(column)
                 break
         else:
-            tables.append({name: column})
+            tables.append([column])
     return tables
 
 
 def _scatter(
-    start: Delayed, number: int, columns: Mapping[str, Column], spans: Sequence[slice]
+    start: Delayed, number: int, columns: Sequence[Chunked], spans: Sequence[slice]
 ) -> _Scatter:
-    arrays = {name: column.values for name, column in columns.items()}
-    first, table = next(iter(columns.values())), Table.of(number, arrays)
-    lengths = first.values.chunks[0]
+    first, table, arrays = columns[0], Table.of(number, columns), [c.array for c in columns]
+    lengths = first.array.chunks[0]
     edges = np.cumsum((0, *lengths))
     ids = np.concatenate([first.ids[:0], *(first.ids[span] for span in spans)])
     chunks = (np.searchsorted(edges, ids, side="right") - 1).astype(np.int32)
@@ -106,7 +115,7 @@ def _scatter(
     }
 
     name, axes, arguments = f"put-aside-{start.key}-{number}", [0], []
-    for array in arrays.values():
+    for array in arrays:
         core = range(len(axes), len(axes) + array.ndim - 1)
         axes += core
         arguments += [array.name, (0, *core)]
@@ -115,9 +124,9 @@ def _scatter(
         name,
         tuple(axes),
         *(TaskRef(start.key), None, _Pieces(pieces, len(lengths), name), (0,), *arguments),
-        numblocks={array.name: array.numblocks for array in arrays.values()},
+        numblocks={array.name: array.numblocks for array in arrays},
     )
-    inputs: list[Any] = [start, *arrays.values()]
+    inputs: list[Any] = [start, *arrays]
     graph = HighLevelGraph.from_collections(name, layer, inputs)
 
     needs: list[list[Key]] = []

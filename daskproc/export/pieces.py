@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskproc.errors import ArgumentError, WriteError
+from daskproc.export.columns import Chunked, Derived, masked
 from daskproc.records import disk
 from daskproc.samplers.keyed import Ids
 
@@ -32,10 +33,13 @@ class Table:
 
     number: int
     row: np.dtype[Any]
+    derived: Mapping[str, Derived]
 
     @classmethod
-    def of(cls, number: int, arrays: Mapping[str, Any]) -> Table:
-        return cls(number, np.dtype([(name, a.dtype, a.shape[1:]) for name, a in arrays.items()]))
+    def of(cls, number: int, columns: Sequence[Chunked]) -> Table:
+        derived = {name: d for column in columns for name, d in column.derived.items()}
+        fields = [(c.name, np.dtype((c.array.dtype, c.array.shape[1:]))) for c in columns]
+        return cls(number, np.dtype(fields + [(n, d.row) for n, d in derived.items()]), derived)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -45,15 +49,15 @@ class Table:
         return f"{folder}/piece-{self.number}-{chunk}"
 
     def put(self, folder: Path, chunk: int, length: int, rows: Ids, blocks: Sequence[Any]) -> None:
-        """Write `rows` of a chunk that has `length` of them. It has one block for each field."""
-        arrays = [
-            self._checked(n, b, length, rows) for n, b in zip(self.names, blocks, strict=True)
-        ]
+        """Write `rows` of a chunk that has `length` of them, from a block for each given field."""
+        pairs = zip(self.names, blocks, strict=False)
+        arrays = {name: self._checked(name, block, length, rows) for name, block in pairs}
+        arrays |= {name: d.function(arrays[d.base]) for name, d in self.derived.items()}
         # The task may be running twice, so the piece appears whole.
         partial = folder / uuid.uuid4().hex
         with partial.open("xb", buffering=0) as file:
             at = 0
-            for parts in self._as_bytes(arrays, rows):
+            for parts in self._as_bytes(list(arrays.values()), rows):
                 at += disk.write_at(file.fileno(), at, *parts)
         partial.replace(self.path(folder, chunk))
 
@@ -73,7 +77,7 @@ class Table:
     def _checked(self, name: str, block: Any, length: int, rows: Ids) -> NDArray[Any]:
         """Dask trusts the dtype and chunks that it is given; NumPy would cast or broadcast."""
         if np.ma.is_masked(block) and np.ma.is_masked(block[np.unique(rows)]):
-            raise ArgumentError(f"field {name!r} has masked values, and records have no masks")
+            raise masked(name)
         array, dtype, shape = np.asarray(block), self.row[name].base, self.row[name].shape
         if array.shape != (length, *shape) or not np.can_cast(array.dtype, dtype):
             raise ArgumentError(

@@ -10,16 +10,14 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from dask.delayed import Delayed, delayed
 from dask.task_spec import DataNode, List, Task, TaskRef
 from dask.utils import format_bytes
-from numpy.typing import NDArray
 
 from daskproc import progress
 from daskproc.errors import WriteError
 from daskproc.export import run as runs
-from daskproc.export.fields import Column, Fields
+from daskproc.export.fields import Fields
 from daskproc.export.graph import shards_graph
 from daskproc.export.run import Run
 from daskproc.records import codec, commit, names
@@ -27,9 +25,9 @@ from daskproc.records.destination import Options, checked_mode
 from daskproc.records.header import Form
 from daskproc.records.layout import Extent, Part, plan_layout
 from daskproc.records.reader import read_records
-from daskproc.records.schema import Field
 from daskproc.reslice.gating import single
 from daskproc.samplers import Sequential
+from daskproc.samplers.keyed import Ids
 from daskproc.samplers.listed import as_sampler
 from daskproc.settings.folders import require_shared
 
@@ -62,8 +60,6 @@ def write_records(
     options = Options(shards, index_fields, header_size, page_size, widen)
     given = Fields(fields)
     ids = (Sequential() if sampler is None else as_sampler(sampler)).ids(given.rows)
-    columns = given.columns(ids)
-    types = {name: column.declared(name) for name, column in columns.items()}
     recipe = {
         "fields": given.fingerprints(),
         "order": hashlib.sha256(ids.astype("<i8", copy=False).data).hexdigest(),
@@ -74,8 +70,8 @@ def write_records(
     lost = runs.lost_shards(destination, recipe)
     if lost == set():
         return read_records(target) if compute else delayed(read_records)(target)
-    form = destination.form(types, options)
-    extent = _extent(form, columns, len(ids))
+    form = destination.form(given.types(), options)
+    extent = _extent(form, given, ids)
     usual_shards = min(max(1, math.ceil(extent.size / _SHARD_BYTES)), names.MOST_SHARDS)
     layout = plan_layout(destination, form, options, extent, usual_shards)
     run = Run(destination, staging, layout if lost is None else runs.only(layout, lost))
@@ -84,6 +80,7 @@ def write_records(
 
     def graph_from(start: Any) -> tuple[dict[Any, Any], list[TaskRef]]:
         parts, record_bytes = run.missing(), extent.largest_blob + extent.largest_raw
+        columns = given.columns(ids, len(parts))
         graph, keys = shards_graph(
             single(start), layout.settings, parts, columns, ids, record_bytes
         )
@@ -106,23 +103,14 @@ def write_records(
             raise
 
 
-def _extent(form: Form, columns: Mapping[str, Column], rows: int) -> Extent:
+def _extent(form: Form, given: Fields, ids: Ids) -> Extent:
     """Bounds on the size of the records, from their types and what is in memory."""
-    sizes = {f.name: _sizes(f, columns[f.name]) for f in form.schema.fields if not f.is_fixed}
+    sizes = {f.name: given.sizes(f, ids) for f in form.schema.fields if not f.is_fixed}
     largest = {name: int(own.max(initial=0)) for name, own in sizes.items()}
     mean = {name: math.ceil(own.sum() / max(1, len(own))) for name, own in sizes.items()}
     blob, most_blob = (codec.blob_entry_size(form, lengths) or 0 for lengths in (mean, largest))
     raw, most_raw = (codec.raw_entry_bound(form, lengths) for lengths in (mean, largest))
-    return Extent(rows, rows * blob, rows * raw, most_blob, most_raw)
-
-
-def _sizes(field: Field, column: Column) -> NDArray[np.int64]:
-    values = column.values
-    if values.dtype == object:
-        return np.array([codec.value_bound(field, value) for value in values[column.ids]], np.int64)
-    if not field.is_number:
-        return np.array([values.itemsize])
-    return np.array([codec.value_bound(field, np.broadcast_to(0, values.shape[1:]))])
+    return Extent(len(ids), len(ids) * blob, len(ids) * raw, most_blob, most_raw)
 
 
 def _check_space(target: Path, parts: Sequence[Part], extent: Extent) -> None:

@@ -6,14 +6,14 @@ was committed, stopped or taken over, and only the commit can tell which.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from numpy.typing import NDArray
 
 from daskproc.errors import ArgumentError, WriteError
-from daskproc.export.fields import Column
+from daskproc.export.columns import Carried, Direct
 from daskproc.export.pieces import Places, Table
 from daskproc.records import disk
 from daskproc.records.codec import Encoder, Entry
@@ -41,29 +41,35 @@ class ShardTask:
     settings: Settings
     part: Part
     ids: Ids
-    in_memory: Mapping[str, Column]
+    carried: Sequence[Carried]
+    direct: Sequence[Direct]
     aside: Sequence[Places]
     window: int
 
-    def write(self, staging: Staging, *_pieces: None) -> None:
+    def write(self, staging: Staging, operands: Sequence[Any], *_pieces: None) -> None:
+        """`operands` has a list of arrays for each of `direct`."""
+        direct = [replace(c, operands=own) for c, own in zip(self.direct, operands, strict=True)]
+        entries = self._entries(staging, [*self.carried, *direct])
         name = self.settings.names[self.part.shard_id]
         with disk.writing(staging.target):
             try:
                 if not staging.has(name):
-                    staging.write_part(self.settings, self.part, self._entries(staging))
+                    staging.write_part(self.settings, self.part, entries)
             except OSError:
                 if staging.scratch.exists() and not staging.has(name):
                     raise
             for places in self.aside:
                 places.remove_own(staging.scratch)
 
-    def _entries(self, staging: Staging) -> Iterator[Entry]:
+    def _entries(self, staging: Staging, columns: Sequence[Carried | Direct]) -> Iterator[Entry]:
         encode = Encoder(self.settings.form)
         for first in range(0, len(self.ids), self.window):
             if not staging.scratch.exists():  # nothing else stops a thread after Ctrl-C
                 raise WriteError("the job was stopped")
             window = slice(first, first + self.window)
-            values = {name: _rows(column, window) for name, column in self.in_memory.items()}
+            values: dict[str, NDArray[Any]] = {}
+            for column in columns:
+                values |= column.read(window)
             for places in self.aside:
                 values |= places.read(staging.scratch, window)
             rows = zip(*map(_quick_to_walk, values.values()), strict=True)
@@ -72,12 +78,6 @@ class ShardTask:
                     yield encode(dict(zip(values, row)))  # noqa: B905  (checking takes time)
                 except InvalidValueError as error:
                     raise ArgumentError(error.at(number)) from None
-
-
-def _rows(column: Column, window: slice) -> NDArray[Any]:
-    """A window of one record, which may be large, is not copied."""
-    ids = column.ids[window]
-    return column.values[ids[0] : ids[0] + 1] if len(ids) == 1 else column.values[ids]
 
 
 def _quick_to_walk(values: NDArray[Any]) -> Iterable[Any]:
