@@ -38,7 +38,8 @@ def phantom_clean(phantom):
 def test_mindspore_reads_the_k11_export(k11, k11_clean, mindspore, tmp_path, pattern, count):
     out = tmp_path / "out/train.mindrecord"
     done = cli(
-        *("export", k11, out, "--dataset", "/entry/imaging/data", "--normalize"),
+        *("export", k11, out, "--normalize"),
+        *(("--dataset", "/entry/imaging/data") if pattern == "projection" else ()),
         *("--pattern", pattern, "--sample", "random", "--num-samples", 500),
         *("--seed", 0, "--shards", 4),
     )

@@ -1,11 +1,13 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import daskproc as dp
-from daskproc.errors import ReadError
+from daskproc.errors import DaskprocWarning, ReadError
 from daskproc.readers import metadata
+from tests.readers.build import STACK
 
 
 @pytest.mark.parametrize(
@@ -29,6 +31,22 @@ def test_coordinates_come_back_exactly(values):
     restored = metadata.restore(text, "file").coords["label"]
     assert restored.dim == "t"
     np.testing.assert_array_equal(restored.values, values, strict=True)
+
+
+@pytest.mark.parametrize("suffix", ["nxs", "zarr", "tif"])
+def test_files_of_version_1_still_open(suffix):
+    data = dp.open(Path(__file__).parent / f"format_1/saved.{suffix}")
+    np.testing.assert_array_equal(data.compute(), STACK, strict=True)
+    assert data.dims == ("angle", "y", "x")
+    assert data.coords["angle"].tolist() == [0, 30, 60, 90, 120, 150]
+    assert data.patterns["trace"] == dp.Pattern("angle", ("y", "x"))
+
+
+def test_a_saved_stack_that_lost_a_file_is_pointed_out(tmp_path):
+    dp.save(dp.from_array(STACK, coords={"dim_0": range(6)}), f"{tmp_path}/frames/")
+    max(tmp_path.glob("frames/*.tif*")).unlink()
+    with pytest.warns(DaskprocWarning, match=r"saved with shape \(6, 4, 5\) but now has \(5,"):
+        assert dp.open(tmp_path / "frames").coords == {}
 
 
 def test_newer_or_damaged_metadata_is_refused():
