@@ -16,7 +16,7 @@ import numpy as np
 
 from daskproc.data import Coordinate, Data, default_dims
 from daskproc.errors import ArgumentError, ReadError
-from daskproc.patterns import Pattern
+from daskproc.patterns import Pattern, named_patterns
 from daskproc.readers.contents import warn
 from daskproc.sources import Source
 
@@ -95,6 +95,10 @@ def restore(stored: Any, path: str) -> Description:
             for name, c in stored["coords"].items()
         }
         patterns = {name: Pattern(p["core"], p["slices"]) for name, p in stored["patterns"].items()}
+        sizes = dict(zip(stored["dims"], stored["shape"], strict=True))
+        named_patterns(tuple(sizes), patterns)
+        if any(c.values.shape != (sizes[c.dim],) for c in coords.values()):
+            raise ValueError("a coordinate does not fit its axis")
         return Description(tuple(stored["shape"]), tuple(stored["dims"]), coords, patterns)
     except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
         raise ReadError(f"{path} has damaged daskproc metadata: {error!r}") from error

@@ -49,10 +49,17 @@ def test_a_saved_stack_that_lost_a_file_is_pointed_out(tmp_path):
         assert dp.open(tmp_path / "frames").coords == {}
 
 
+def test_a_saved_tiff_with_a_garbled_description_is_not_opened_in_another_order(tmp_path):
+    saved = (Path(__file__).parent / "format_1/saved.tif").read_bytes()
+    (tmp_path / "a.tif").write_bytes(saved.replace(b'"dims":', b'"dims";'))
+    with pytest.raises(ReadError, match=r"a\.tif.*metadata is damaged"):
+        dp.open(tmp_path / "a.tif")
+
+
 def test_newer_or_damaged_metadata_is_refused():
     stored = metadata.describe(dp.from_array(np.zeros(3)))
     with pytest.raises(ReadError, match=r"out\.zarr.*version 2.*upgrade"):
         metadata.restore({**stored, "version": 2}, "out.zarr")
-    for damaged in ("{", "[]", {**stored, "coords": 3}):
+    for damaged in ("{", "[]", {**stored, "coords": 3}, {**stored, "dims": ["other"]}):
         with pytest.raises(ReadError, match=r"out\.zarr has damaged"):
             metadata.restore(damaged, "out.zarr")

@@ -15,6 +15,7 @@ import numpy as np
 import tifffile
 
 from daskproc.readers.files import reading
+from daskproc.readers.metadata import KEY
 
 _SUBFILE_TYPE, _REDUCED = 254, 1  # a tag, and its bit for a smaller copy of another page
 
@@ -94,6 +95,8 @@ def json_description(page: Any) -> dict[str, Any]:
     try:
         return json.loads(page.description) if page.description.startswith("{") else {}
     except ValueError:
+        if f'"{KEY}"' in page.description:  # without it, the axes may be in another order
+            raise ValueError("its daskproc metadata is damaged") from None
         return {}
 
 
