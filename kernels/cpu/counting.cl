@@ -12,7 +12,7 @@ __kernel void count_above(__global const Stored *restrict values, const uint sli
         Keys above = 0;
         for (size_t i = 0; i < length; i++)
             TALLY(above, load_keys(values + i * slices + slice, flip, bias) > limit);
-        STORE(JOIN(convert_uint, LANES)(above), counts + slice);
+        JOIN(vstore, LANES)(JOIN(convert_uint, LANES)(above), 0, counts + slice);
     }
     const size_t pitch = is_stack ? 1 : length, step = is_stack ? slices : 1;
     for (; slice < stop; slice++) {
@@ -60,7 +60,7 @@ __kernel void sieve(__global const Stored *restrict values, const uint length, c
         if (!lane_max(low < keys && keys < high ? (Keys)1 : (Keys)0))
             continue;
         Key lanes[LANES];
-        STORE(keys, lanes);
+        KEYS_AT(lanes) = keys;
         for (uint lane = 0; lane < LANES; lane++) {
             kept[end] = lanes[lane];
             end += (low < lanes[lane]) & (lanes[lane] < high);

@@ -57,11 +57,11 @@ void draw_sample(__global const Stored *row, uint length, Key flip, Key bias, Ke
         sample[i] = 0;
     }
     for (uint i = 0; i < SAMPLE; i += LANES) {
-        const Keys keys = LOAD(drawn + i);
+        const Keys keys = KEYS_AT(drawn + i);
         Keys lesser = 0;
         for (uint other = 0; other < SAMPLE; other++)
             TALLY(lesser, drawn[other] < keys);
-        STORE(lesser, places + i);
+        KEYS_AT(places + i) = lesser;
     }
     for (uint i = 0; i < SAMPLE; i++)
         sample[places[i]] = drawn[i];
@@ -103,7 +103,7 @@ Key choose_pivot(const Span *span, uint attempt, const Key *sample, Key flip, Ke
 
     Keys up_to_low = 0, below_high = 0;
     for (uint i = 0; i < SAMPLE; i += LANES) {
-        const Keys keys = LOAD(sample + i);
+        const Keys keys = KEYS_AT(sample + i);
         TALLY(up_to_low, keys <= span->low);
         TALLY(below_high, keys < span->high);
     }

@@ -18,12 +18,17 @@
 
 #define JOIN_NOW(a, b) a##b
 #define JOIN(a, b) JOIN_NOW(a, b)
-#define LOAD(from) JOIN(vload, LANES)(0, from)
-#define STORE(vector, to) JOIN(vstore, LANES)(vector, 0, to)
 #define WIDEN(vector) JOIN(convert_, JOIN(KEY, LANES))(vector)
 #define NARROW(vector) JOIN(convert_, JOIN(STORED, LANES))(vector)
 
 typedef JOIN(KEY, LANES) Keys;
+
+/* Vectors at any element's address. PoCL's vload and vstore would split each into three. */
+typedef Keys LooseKeys __attribute__((aligned(sizeof(Key))));
+typedef JOIN(STORED, LANES) LooseStored __attribute__((aligned(sizeof(Stored))));
+#define KEYS_AT(place) (*(LooseKeys *)(place))
+#define LOAD(from) WIDEN(*(__global const LooseStored *)(from))
+#define STORE(vector, to) (*(__global LooseStored *)(to) = NARROW(vector))
 
 /* Add one to the lanes of `counts` where `test` holds. */
 #define TALLY(counts, test) ((counts) = (test) ? (counts) + 1 : (counts))
@@ -53,6 +58,27 @@ REDUCTION(lane_max, GREATER)
 
 Keys load_keys(__global const Stored *from, Key flip, Key bias)
 {
-    const Keys bits = WIDEN(LOAD(from));
+    const Keys bits = LOAD(from);
     return TO_KEY(bits, flip, bias);
+}
+
+/* Load LANES runs of LANES elements, `pitch` apart, with each run in a lane of its own. */
+__attribute__((always_inline))
+void load_transposed(__global const Stored *from, size_t pitch, Keys *square)
+{
+    Keys runs[LANES];
+#pragma unroll
+    for (uint i = 0; i < LANES; i++)
+        square[i] = LOAD(from + i * pitch);
+#pragma unroll
+    for (uint round = 1; round < LANES; round *= 2) {
+#pragma unroll
+        for (uint i = 0; i < LANES; i++)
+            runs[i] = square[i];
+#pragma unroll
+        for (uint i = 0; i < LANES / 2; i++) {
+            square[i] = (Keys)(runs[2 * i].even, runs[2 * i + 1].even);
+            square[i + LANES / 2] = (Keys)(runs[2 * i].odd, runs[2 * i + 1].odd);
+        }
+    }
 }
