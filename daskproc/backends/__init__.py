@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from daskproc.backends.opencl import may_have_gpu
 from daskproc.backends.opencl.options import Options
 from daskproc.backends.simd.target import PORTABLE, target
 from daskproc.backends.sorting import SortingBackend
-from daskproc.errors import ArgumentError, ArgumentTypeError
+from daskproc.errors import ArgumentError, ArgumentTypeError, DeviceError
 
 NAMES = ("auto", "numba", "opencl")
 
 # NumPy sorts this many elements in milliseconds, far sooner than a kernel could be compiled.
 _SMALL_JOB = 1_000_000
+# Numba gets through fewer elements than this in the second or so that a GPU takes to start.
+GPU_JOB = 1 << 30
 
 
 class Backend(Protocol):
@@ -74,16 +78,25 @@ class BackendChoice:
             raise ArgumentError(f"unknown backend {self.name!r}; use one of {', '.join(NAMES)}")
 
     def resolve(self, dtype: np.dtype[Any]) -> Backend:
-        has_keys = dtype.itemsize <= 8
-        if self.name == "auto":
-            if not has_keys or self.job_size < _SMALL_JOB or target() is PORTABLE:
-                return SortingBackend()
-        elif not has_keys:
-            raise ArgumentTypeError(f"backend {self.name!r} cannot rank {dtype}; use 'auto'")
+        if dtype.itemsize > 8:  # a long double has no key
+            if self.name != "auto":
+                raise ArgumentTypeError(f"backend {self.name!r} cannot rank {dtype}; use 'auto'")
+            return SortingBackend()
         if self.name == "opencl":
             from daskproc.backends.opencl.backend import OpenCLBackend
 
             return OpenCLBackend(self.opencl, dtype.itemsize, self.job_size)
+        host = self._host()
+        if self.name == "auto" and self.job_size >= GPU_JOB and may_have_gpu(self.opencl):
+            with suppress(DeviceError):  # pyopencl is not installed
+                from daskproc.backends.opencl.auto import with_gpu
+
+                return with_gpu(host, self.opencl, dtype.itemsize)
+        return host()
+
+    def _host(self) -> type[Backend]:
+        if self.name == "auto" and (self.job_size < _SMALL_JOB or target() is PORTABLE):
+            return SortingBackend
         from daskproc.backends.simd.backend import NumbaBackend
 
-        return NumbaBackend()
+        return NumbaBackend

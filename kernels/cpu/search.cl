@@ -8,7 +8,8 @@
  */
 
 #define CUTS 3
-#define SAMPLE 32
+#define SAMPLE 64
+#define PATIENCE 3 /* poor pivots in a row, after which the range of keys is halved */
 
 /* What is known of a rank: it is among the sorted positions `start` up to `stop`, whose first key
  * is `low` and whose last is `high`. */
@@ -92,12 +93,14 @@ Key interpolate(Key low, Key high, float share, Key flip, Key bias)
  * aims each `attempt` further past itself, to be hemmed in from the far side too. */
 Key choose_pivot(const Span *span, uint attempt, const Key *sample, Key flip, Key bias)
 {
+    if (remaining(span) == 1) /* a cut just inside the near end is sure to settle it */
+        return span->rank == span->start + 1 ? span->low : span->high - 1;
     const Key middle = span->low + (span->high - span->low) / 2;
-    if (span->stalls >= 2 && attempt == 0)
+    if (span->stalls == PATIENCE && attempt == 0)
         return middle;
 
     const float width = span->stop - 1 - span->start, offset = span->rank - span->start;
-    const float beyond = attempt * sqrt((float)remaining(span));
+    const float beyond = attempt * sqrt((float)remaining(span)) - 0.5f;
     const float aim = 2 * offset < width ? offset + beyond : offset - beyond;
     const float share = clamp(aim / width, 0.0f, 1.0f);
 
@@ -108,7 +111,7 @@ Key choose_pivot(const Span *span, uint attempt, const Key *sample, Key flip, Ke
         TALLY(below_high, keys < span->high);
     }
     const uint first = lane_sum(up_to_low), inside = lane_sum(below_high) - first;
-    if (inside >= 2 && remaining(span) * inside > width / 4)
+    if (inside >= SAMPLE / 8 && remaining(span) * inside > width / 4)
         return sample[first + LESSER((uint)(share * inside), inside - 1)];
     const Key guess = interpolate(span->low, span->high, share, flip, bias);
     /* Infinities and NaN give guesses outside the span. */
@@ -129,13 +132,16 @@ void cut_row(__global const Stored *row, uint length, Key flip, Key bias, Cut *c
         counts[c] = 0;
         left[c] = right[c] = last - after[c];
     }
+    /* Adding a 1 that the compiler cannot see takes one masked instruction, not two. */
+    volatile Key opaque = 1;
+    const Key one = opaque;
     const size_t whole = length - length % LANES;
     for (size_t i = 0; i < whole; i += LANES) {
         const Keys keys = load_keys(row + i, flip, bias);
 #pragma unroll
         for (uint c = 0; c < CUTS; c++) {
             const Keys moved = keys - after[c];
-            TALLY(counts[c], keys < after[c]);
+            counts[c] = keys < after[c] ? counts[c] + one : counts[c];
             left[c] = GREATER(left[c], moved);
             right[c] = LESSER(right[c], moved);
         }
@@ -204,7 +210,7 @@ __kernel void select_by_search(SELECTION)
             narrow(spans + i, cuts);
         for (uint c = 0; c < aimed; c++) {
             Span *span = spans + chosen[c];
-            const bool starts_afresh = span->stalls >= 2 || remaining(span) < before[c] - before[c] / 4;
+            const bool starts_afresh = span->stalls == PATIENCE || remaining(span) < before[c] - before[c] / 4;
             span->stalls = starts_afresh ? 0 : span->stalls + 1;
         }
     }

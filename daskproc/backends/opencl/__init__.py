@@ -1,1 +1,21 @@
-"""The OpenCL backend. Its kernels are in `kernels/`; only `options` loads without pyopencl."""
+"""The OpenCL backend, whose kernels are in `kernels/`. This and `options` need no pyopencl."""
+
+from __future__ import annotations
+
+import sys
+from functools import cache
+from glob import glob
+
+from daskproc.backends.opencl.options import Options
+
+_GPU_FILES = ("/dev/nvidia[0-9]*", "/dev/dri/renderD*", "/dev/dxg", "/dev/mali*")
+
+
+def may_have_gpu(options: Options) -> bool:
+    """Whether to ask the drivers. Loading them costs time and memory, and rules out forking."""
+    return bool(options.device or options.kernels) or sys.platform != "linux" or _has_gpu_file()
+
+
+@cache
+def _has_gpu_file() -> bool:
+    return any(glob(pattern) for pattern in _GPU_FILES)

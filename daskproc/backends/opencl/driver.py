@@ -41,9 +41,13 @@ cl = _import_pyopencl()
 _started_in: int | None = None  # the process that loaded the drivers
 
 
+def is_forked() -> bool:
+    return _started_in not in (None, os.getpid())
+
+
 def require_unforked() -> None:
     """A driver's threads do not survive a fork, so a forked child would wait on them for ever."""
-    if _started_in not in (None, os.getpid()):
+    if is_forked():
         raise DeviceError(
             "this process was forked after OpenCL had started; start processes with 'spawn'"
         )

@@ -49,6 +49,7 @@ class Template:
             if bool(device.raw.endian_little) != np.little_endian:
                 raise DeviceError(f"{device} has another byte order than this machine")
             self._program = cl.Program(device.context, source).build(["-cl-std=CL1.2", "-w"])
+            self._local_memory: int = device.raw.local_mem_size
             limit = cl.kernel_work_group_info.WORK_GROUP_SIZE
             self._largest_group: int = min(
                 device.raw.max_work_item_sizes[0],
@@ -64,7 +65,7 @@ class Template:
     def fits(self, operation: str, group_size: int) -> bool:
         """Whether the device's limits allow work-groups of this size."""
         local_bytes = self.shape.local_bytes(operation, max(4, self.itemsize), group_size)
-        return group_size <= self._largest_group and local_bytes < self.device.raw.local_mem_size
+        return group_size <= self._largest_group and local_bytes < self._local_memory
 
     def group_sizes(self, operation: str) -> list[int]:
         """The sizes worth trying, with the default first."""

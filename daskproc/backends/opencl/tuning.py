@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import threading
-import time
 import timeit
 from collections.abc import Callable
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
+from time import monotonic
 
 from daskproc.backends.opencl import trials
 from daskproc.backends.opencl.cache import Entry
@@ -22,7 +22,7 @@ WORTH_TUNING = 1 << 26  # elements in a job; a smaller one is over before the tu
 class Allowance:
     """Seconds that may still be spent on measuring."""
 
-    def __init__(self, seconds: float) -> None:
+    def __init__(self, seconds: float = math.inf) -> None:
         self._left, self._longest_step = seconds, 0.0
 
     def has_room(self) -> bool:
@@ -31,7 +31,7 @@ class Allowance:
 
     def spend(self, since: float) -> None:
         """Charge for a step that began at `since`, by `time.monotonic`."""
-        seconds = time.monotonic() - since
+        seconds = monotonic() - since
         self._left -= seconds
         self._longest_step = max(self._longest_step, seconds)
 
@@ -40,7 +40,6 @@ class Allowance:
 # this is half of the ten seconds that a user may be kept waiting.
 unasked = Allowance(5.0)
 measuring = threading.RLock()  # one at a time, or the measurements would disturb each other
-_chosen: dict[tuple[Template, str, str | None], int] = {}
 
 
 def group_size_for(template: Template, operation: str, options: Options, job_size: int) -> int:
@@ -52,40 +51,38 @@ def group_size_for(template: Template, operation: str, options: Options, job_siz
             f"{template.device} allows only sizes like {sorted(template.group_sizes(operation))}"
         )
     if size is None:
-        size = _tuned(template, operation, options, job_size >= WORTH_TUNING)
+        with measuring:
+            size = _tuned(template, operation, options.cache, job_size >= WORTH_TUNING)
     size = size or template.group_sizes(operation)[0]
     template.require_right(operation, size)
     return size
 
 
-def _tuned(template: Template, operation: str, options: Options, may_tune: bool) -> int | None:
-    key = template, operation, options.cache
-    with measuring:
-        if key not in _chosen:
-            entry = entry_for(template, operation, options)
-            stored = entry.read()
-            if type(stored) is int and stored in template.group_sizes(operation):
-                _chosen[key] = stored
-            elif may_tune and (seconds := measure(template, operation, unasked)):
-                _chosen[key] = fastest(seconds)
-                if len(seconds) > 1:  # with no rival it has won nothing; let a later run try
-                    entry.write(_chosen[key])
-        return _chosen.get(key)
+@cache
+def _tuned(template: Template, operation: str, folder: str | None, may_tune: bool) -> int | None:
+    entry = entry_for(template, operation, folder)
+    stored = entry.read()
+    if type(stored) is int and stored in template.group_sizes(operation):
+        return stored
+    seconds = measure(template, operation, unasked) if may_tune else {}
+    if len(seconds) > 1:  # with no rival it has won nothing, so let a later run try again
+        entry.write(fastest(seconds))
+    return fastest(seconds) if seconds else None
 
 
-def entry_for(template: Template, operation: str, options: Options) -> Entry:
-    return Entry(options.cache, {**template.identity, "measured": f"group size for {operation}"})
+def entry_for(template: Template, operation: str, folder: str | None) -> Entry:
+    return Entry(folder, {**template.identity, "measured": f"group size for {operation}"})
 
 
 def measure(
     template: Template, operation: str, allowance: Allowance | None = None
 ) -> dict[int, float]:
     """The time of a typical tile at each work-group size. Sizes that go wrong are left out."""
-    allowance = allowance or Allowance(math.inf)
+    allowance = allowance or Allowance()
     seconds: dict[int, float] = {}
     if not allowance.has_room():
         return seconds
-    began = time.monotonic()
+    began = monotonic()
     trial = typical_trial(template, operation)
     answer = trial.answer()
     for size in template.group_sizes(operation):
@@ -96,7 +93,7 @@ def measure(
         allowance.spend(began)
         if not allowance.has_room():
             break
-        began = time.monotonic()
+        began = monotonic()
     return seconds
 
 
