@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from daskproc.backends import Backend, BackendChoice
-from daskproc.percentiles.request import Request, ranked_dtype
+from daskproc.percentiles.request import Positions, Request, ranked_dtype
 from daskproc.percentiles.tiles import Mask, boxes, rankable, unmasked
 
 _TASKS_PER_THREAD = 4
@@ -51,13 +51,15 @@ def reduce_block(
         # Nothing is copied or read twice, so only the results need to stay in cache.
         per_tile = max(per_tile, backend.tile_bytes // (64 * len(request.quantiles)))
     ordered_result = result.transpose(0, *(1 + kept.index(axis) for axis in outer))
+    if_full = _wanted(request, np.array([length]), length, array.dtype.kind in "fc")
 
     def fill(tiles: list[tuple[slice, ...]]) -> None:
         for tile in tiles:
             by_axis = dict(zip(outer, tile, strict=True))
             valid = None if where is None else as_slices(where, by_axis)
             target = ordered_result[:, *tile]
-            found = _reduce_slices(rankable(as_slices(array, by_axis)), valid, request, backend)
+            slices = rankable(as_slices(array, by_axis))
+            found = _reduce_slices(slices, valid, request, backend, if_full)
             target[...] = found.reshape(target.shape)
 
     tasks = 1 if threads == 1 else _TASKS_PER_THREAD * threads
@@ -79,8 +81,38 @@ def _is_ready(array: NDArray[Any], order: list[int]) -> bool:
     return is_native and array.transpose(order).flags.c_contiguous
 
 
+class _Wanted(NamedTuple):
+    """What to ask a backend for, and where in its answer each element then is."""
+
+    at: Positions
+    ranks: NDArray[np.int64]
+    lower: Any  # rows of the transposed answer
+    upper: Any
+    last: int | None  # the row of the greatest element, which is NaN if any is
+
+
+def _wanted(request: Request, counts: NDArray[np.int64], length: int, is_float: bool) -> _Wanted:
+    """For slices of `length` with `counts` elements to rank: one for each slice, or for all."""
+    at, size = request.positions(counts), len(request.quantiles)
+    # With each upper rank after its lower, ascending quantiles give ascending ranks.
+    step = 1 if at.upper is at.lower else 2
+    ranks = np.full((len(counts), step * size + (is_float and not request.skip_nan)), length - 1)
+    lower, upper = slice(0, step * size, step), slice(step - 1, step * size, step)
+    ranks[:, lower], ranks[:, upper] = at.lower.T, at.upper.T
+    last = -1 if ranks.shape[1] > step * size else None
+    if len(counts) > 1:
+        return _Wanted(at, ranks, lower, upper, last)
+    distinct, place = np.unique(ranks[0], return_inverse=True)
+    return _Wanted(at, distinct, _as_slice(place[lower]), _as_slice(place[upper]), last)
+
+
+def _as_slice(rows: NDArray[np.intp]) -> Any:
+    """A slice for consecutive rows, which spares a copy."""
+    return slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
+
+
 def _reduce_slices(
-    slices: NDArray[Any], valid: Mask, request: Request, backend: Backend
+    slices: NDArray[Any], valid: Mask, request: Request, backend: Backend, if_full: _Wanted
 ) -> NDArray[Any]:
     """The (quantiles, slices) results for a 2-D tile."""
     length, is_float = slices.shape[1], slices.dtype.kind == "f"
@@ -92,24 +124,14 @@ def _reduce_slices(
         counts = np.count_nonzero(valid, axis=1)
     if request.skip_nan and is_float:
         counts = counts - backend.count_nan(slices)
-    shared = (counts == counts[0]).all()
-    at = request.positions(counts[:1] if shared else counts)
+    least, wanted = counts.min(), if_full
+    if least < length:
+        wanted = _wanted(request, counts[:1] if least == counts.max() else counts, length, is_float)
 
-    wanted = [at.lower] if at.upper is at.lower else [at.lower, at.upper]
-    spreads_nan = is_float and not request.skip_nan
-    if spreads_nan:  # NaN sorts last, so the last element tells
-        wanted.append(np.full((1, at.lower.shape[1]), length - 1))
-    ranks = np.concatenate(wanted)
-    if shared:
-        distinct, place = np.unique(ranks[:, 0], return_inverse=True)
-        chosen = backend.select(slices, distinct).T[place]
-    else:
-        chosen = backend.select(slices, np.ascontiguousarray(ranks.T)).T
-
-    size = len(request.quantiles)
-    upper = chosen[:size] if at.upper is at.lower else chosen[size : 2 * size]
-    result = request.combine(chosen[:size], upper, at)
-    if spreads_nan:
-        np.copyto(result, np.nan, where=np.isnan(chosen[-1]))
-    request.mark_empty(result, np.broadcast_to(counts == 0, len(slices)))
+    chosen = backend.select(slices, wanted.ranks).T
+    result = request.combine(chosen[wanted.lower], chosen[wanted.upper], wanted.at)
+    if wanted.last is not None and (has_nan := np.isnan(chosen[wanted.last])).any():
+        result = np.where(has_nan, np.nan, result)
+    if not least:
+        request.mark_empty(result, np.broadcast_to(counts == 0, len(slices)))
     return result

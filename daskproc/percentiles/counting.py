@@ -135,12 +135,12 @@ def _tally_chunk(
         box = tuple(slice(None) if axis in job.axes else at for axis, at in enumerate(place))
         seen, checksum = _Seen(), 0
         for values in _parts(block[box], None if where is None else where[box], job.tile_size):
-            if job.rereads:
-                checksum = deflate.crc32(values, checksum)
-            counts_nan = progress is None and job.dtype.kind == "f"
-            nans = int(backend.count_nan(values[None])[0]) if counts_nan else 0
             is_open = progress is None or search is not None
             tally = step.tally(values, guesses, backend, rng) if is_open else None
+            # The quick steps come second, when the values are in cache.
+            counts_nan = progress is None and job.dtype.kind == "f"
+            nans = int(backend.count_nan(values[None])[0]) if counts_nan else 0
+            checksum = deflate.crc32(values, checksum) if job.rereads else 0
             seen += _Seen(len(values), nans, tally=tally)
         result[place] = replace(seen, checksum=checksum)
     return result

@@ -48,7 +48,8 @@ class Request:
         """Where the quantiles lie in slices of `counts` elements. An empty one gets rank 0."""
         last = np.maximum(counts, 1)[None, :] - 1
         if self.method == "median":
-            return Positions(last // 2, (last + 1) // 2, None)
+            lower = last // 2
+            return Positions(lower, (last + 1) // 2 if (last % 2).any() else lower, None)
         index, weight = _fractional_rank(self.method, self.quantiles[:, None], last)
         floor = np.floor(index).astype(np.int64)
         lower = np.clip(floor, 0, last)
@@ -165,7 +166,7 @@ def _interpolate(
 def _mean(
     lower: NDArray[Any], upper: NDArray[Any], at: Positions, dtype: np.dtype[Any]
 ) -> NDArray[Any]:
-    if np.array_equal(at.lower, at.upper):
+    if at.upper is at.lower:
         return lower
     wide = np.promote_types(dtype, np.float32)
     result: NDArray[Any] = np.add(lower, upper, dtype=wide)

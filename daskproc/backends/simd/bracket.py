@@ -19,7 +19,7 @@ from daskproc.backends.keys import from_keys, key_dtype, key_map
 from daskproc.backends.simd import vector as v
 from daskproc.backends.simd.compiler import aligned, compiled, helper, inlined
 from daskproc.backends.simd.keying import Pointer, key_at, position_of, top_key
-from daskproc.backends.simd.passes import SLACK, collect, collect_three, split
+from daskproc.backends.simd.passes import SLACK, collect, collect_three, is_constant, split
 from daskproc.backends.simd.smallsort import LARGE, SMALL, sort_keys, sorted_key
 
 # A bracket's reach either side of its rank, in standard deviations. A miss costs another pass.
@@ -73,6 +73,7 @@ def _narrow(
     last: int,
     extremes: tuple[int, int],
     bracket: tuple[int, int, int, int],
+    is_tied: bool,
     filled: Pointer,
     spare: Pointer,
     capacity: int,
@@ -80,9 +81,9 @@ def _narrow(
 ) -> tuple[int, int]:
     """The keys at ranks `first` and `last` (equal or adjacent), after a first pass over `row`.
 
-    That pass tried `bracket` (its ends, and the counts below and inside) and wrote to `filled`.
-    Throughout, the candidates are the keys of `source` from `low` to `high`: ranks `start` up
-    to `stop`.
+    That pass tried `bracket` (its ends, and the counts below and inside) and wrote to `filled`;
+    `is_tied` says that the sample had few values there. Throughout, the candidates are the keys
+    of `source` from `low` to `high`: ranks `start` up to `stop`.
     """
     source, source_flip, source_bias = row, flip, bias
     low, high = extremes
@@ -110,7 +111,7 @@ def _narrow(
                 padded = sort_keys(source, size, source_flip, source_bias, network)
                 return sorted_key(network, padded, first), sorted_key(network, padded, last)
 
-        if stop - start > max(LARGE, before - before // 4):
+        if stop - start > max(LARGE, 0 if is_tied else before - before // 4):
             # Ties or outliers spoil the guesses. This cut also moves an end onto a real key.
             middle = (low >> 1) + (high >> 1) + (low & high & 1)
             count, last_left, first_right = split(source, size, source_flip, source_bias, middle)
@@ -123,7 +124,7 @@ def _narrow(
             if low == high:
                 return low, low
 
-        lower, upper = low, high
+        lower, upper, is_tied = low, high, False
         if stop - start > LARGE:
             lower, upper = _guess(row, flip, bias, low, high, first - start, stop - start, missed)
         below, inside = collect(
@@ -189,6 +190,10 @@ def select_row(
     for draw in range(drawn):
         network[draw] = row[draw * gap + jitter(draw, gap)]
     sort_keys(network, drawn, flip, bias, sample)
+    if sample[0] == sorted_key(sample, drawn, drawn - 1) and is_constant(row, size):
+        for at in range(wanted):
+            out[at] = sample[0]
+        return
 
     # The least and the greatest come free with every pass.
     inner_start, inner_stop = 0, wanted
@@ -214,9 +219,11 @@ def select_row(
                 break
             first, last = ranks[edges[group]], ranks[edges[group + 1] - 1]
             tried = lows[group], highs[group], below[group], inside[group]
+            likely = sorted_key(sample, drawn, first * drawn // size)
+            is_tied = likely == lows[group] or likely == highs[group]
             filled, spare = v.advance(buffers, group * pitch), v.advance(buffers, 3 * pitch)
             at_first, at_last = _narrow(
-                row, size, flip, bias, first, last, (least, greatest), tried,
+                row, size, flip, bias, first, last, (least, greatest), tried, is_tied,
                 filled, spare, capacity, network,
             )  # fmt: skip
             for at in range(edges[group], edges[group + 1]):

@@ -9,7 +9,8 @@ For a few ranks, the two halves of a column are never merged: any rank can be re
 from __future__ import annotations
 
 import math
-from typing import Any
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -30,50 +31,62 @@ from daskproc.backends.simd.keying import (
 RUN = 16  # vectors; two runs fill AVX-512's registers. Each kernel is compiled with its own.
 IS_STACK = False  # likewise
 _FEW_RANKS = 12
-_STAGED_BYTES = 32 << 10  # of columns, to stay in the first-level cache
+_STRETCH_BYTES = 768  # of each frame at a time; memory is slower to give shorter pieces
+_STAGED_BYTES = 512 << 10  # of columns, to stay in the second-level cache
+
+
+class _Plan(NamedTuple):
+    run: int
+    depth: int  # vectors in a column, padding included
+    steps: NDArray[np.int64]  # the offsets in a column of each two runs to merge
+    columns: tuple[int, int]  # the shape of those that are staged together
+    ahead: NDArray[np.int64]
 
 
 def select(slices: NDArray[Any], ranks: NDArray[np.int64]) -> NDArray[Any]:
     """`Backend.select` for at least a vector's worth of slices. Rows have 32 or 64 bits."""
-    key, (count, length) = key_dtype(slices.dtype), slices.shape
-    is_stack, width = slices.strides[0] == key.itemsize, v.TARGET.vector_bytes // key.itemsize
+    key, (across, along) = key_dtype(slices.dtype), (n // slices.itemsize for n in slices.strides)
     halves = 2 if ranks.ndim == 1 and len(ranks) <= _FEW_RANKS else 1
-    runs = math.ceil(length / halves / RUN)
-    run = 2 * math.ceil(length / halves / runs / 2)  # even, to halve the kernels to compile
-    steps = np.vstack([networks.comparisons(runs) + half * runs for half in range(halves)])
-    depth = halves * runs * run
-    # A stack is read a stretch of each frame at a time. The odd pitch spreads over cache sets.
-    pitch = (depth + width | 1) if not is_stack else depth | 1
-    groups = max(4, _STAGED_BYTES // (pitch * v.TARGET.vector_bytes)) if is_stack else 1
-    columns = aligned((min(groups, count // width), pitch * width), key)
-    ahead = _next_lines(slices, len(columns) * width, len(columns) * (depth // run + len(steps)))
-    out = np.empty((ranks.shape[-1], count), key)
+    plan = _plan(*slices.shape, across, along, key.itemsize, halves)
     kernel = compiled(
         _select_lanewise,
-        *(f"const {key}[:, :]", "int64", "int64", "const int64[:, :]", "const int64[:, ::1]"),
-        *("const int64[:, ::1]", "int64", "int64", f"{key}[:, ::1]", f"{key}[:, ::1]"),
-        RUN=run,
-        IS_STACK=is_stack,
+        *(f"const {key}[:, :]", "int64", "int64", "const int64[:, :]"),
+        *("const int64[:, ::1]", "const int64[:, ::1]", "int64", "int64"),
+        *(f"{key}[:, ::1]", f"{key}[:, ::1]"),
+        RUN=plan.run,
+        IS_STACK=across == 1,
     )
+    out = np.empty((ranks.shape[-1], len(slices)), key)
     kernel(
-        slices.view(key), *key_map(slices.dtype), np.atleast_2d(ranks), steps * run * width,
-        ahead, depth, depth // halves, columns, out,
+        slices.view(key), *key_map(slices.dtype), np.atleast_2d(ranks), plan.steps, plan.ahead,
+        plan.depth, plan.depth // halves, aligned(plan.columns, key), out,
     )  # fmt: skip
     return out.view(slices.dtype).T
 
 
-def _next_lines(slices: NDArray[Any], stretch: int, turns: int) -> NDArray[np.int64]:
-    """The cache lines of the next `stretch` slices, as offsets, dealt out over `turns` rows.
-
-    Asked for a few at a time between the steps of a sort, they arrive while it computes.
-    """
-    across, along = (stride // slices.itemsize for stride in slices.strides)
-    line = 64 // slices.itemsize
+@lru_cache(32)
+def _plan(count: int, length: int, across: int, along: int, itemsize: int, halves: int) -> _Plan:
+    """For `count` slices that lie `across` elements apart, with their own `along` apart."""
+    width, line = v.TARGET.vector_bytes // itemsize, 64 // itemsize
+    runs = math.ceil(length / halves / RUN)
+    run = 2 * math.ceil(length / halves / runs / 2)  # even, to halve the kernels to compile
+    steps = np.vstack([networks.comparisons(runs) + half * runs for half in range(halves)])
+    depth = halves * runs * run
     if across == 1:
-        lines = np.add.outer(np.arange(slices.shape[1]) * along, np.arange(0, stretch, line))
+        # A stack is read a stretch of each frame at a time. An odd pitch spreads over cache sets.
+        pitch = depth | 1
+        vectors = min(_STRETCH_BYTES, _STAGED_BYTES // pitch) // v.TARGET.vector_bytes
+        groups = min(count // width, max(2, vectors))
+        lines = np.add.outer(np.arange(length) * along, np.arange(0, groups * width, line))
     else:
-        lines = np.add.outer(np.arange(stretch) * across, np.arange(0, slices.shape[1], line))
-    return np.resize(lines + stretch * across, (turns, math.ceil(lines.size / turns)))
+        pitch, groups = depth + width, 1
+        lines = np.add.outer(np.arange(width) * across, np.arange(0, length, line))
+    # The cache lines of the next stretch. Asked for a few at a time, between the steps of the
+    # sort, they arrive while it computes.
+    turns = groups * (halves * runs + len(steps))
+    lines += groups * width * across + line - 1  # a line's end, as stretches may straddle lines
+    ahead = np.resize(lines, (turns, math.ceil(lines.size / turns)))
+    return _Plan(run, depth, steps * run * width, (groups, pitch * width), ahead)
 
 
 @inlined

@@ -116,6 +116,18 @@ def collect_three(
 
 
 @helper
+def is_constant(source: Pointer, size: int) -> bool:
+    """Whether all elements have the same bits. `size` is at least a vector."""
+    width, first = v.lanes(source), v.splat(source, source[0])
+    differences = v.load(source, size - width) ^ first
+    for index in range(0, size & -width, width):
+        v.prefetch(source, index + _PREFETCH)
+        differences = differences | (v.load(source, index) ^ first)
+    same: bool = v.lane_min(differences) == v.lane_max(differences) == 0
+    return same
+
+
+@helper
 def split(source: Pointer, size: int, flip: int, bias: int, pivot: int) -> Triple:
     """Count the keys up to `pivot`, and find the nearest key on each side of the cut.
 
