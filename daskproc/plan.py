@@ -25,6 +25,8 @@ _LEAST_CHUNK_BYTES = 1 << 20
 _CHUNKS_IN_FLIGHT = 2
 # Frames are read in the file's own chunks unless those are larger, or too few to share, than this.
 _LARGEST_GRAIN_BYTES, _FEWEST_GRAINS = 256 << 20, 16
+# A chunk is this many times its halo, so that little is read twice.
+_GRAINS_PER_HALO = 4
 # A batch of this many elements stays in the cache while a function makes its passes over it.
 _BEST_CALL_SIZE = 1 << 19
 # Bytes of a thread's budget for each element of a batch: most of it is for the chunk.
@@ -44,6 +46,7 @@ class Layout:
     fixed_bytes: int = 0  # memory for each running task, whatever the size of its chunk
     phase: tuple[int, ...] = ()  # how far into its first grain each axis starts
     is_computed: bool = False  # by a function of the user's, whose least work is one grain
+    has_halo: bool = False  # each task reads up to a grain more than it makes
 
 
 @dataclass(frozen=True)
@@ -150,6 +153,7 @@ def plan_chunks(
         (fitting, "the memory budget"),
         max(
             (max(1, _BEST_CHUNK_BYTES // weight), "the best chunk size"),
+            (layout.has_halo * _GRAINS_PER_HALO * _box(grained), "the halo"),
             (ceil_div(frames * tiles, _MOST_CHUNKS), "the number of tasks"),
         ),
     )

@@ -150,6 +150,7 @@ class MappedSource(Source):
             fixed_bytes=shared + max(reading, self.mapped.call_bytes),
             phase=tuple(phase for _, phase in grains),
             is_computed=True,
+            has_halo=any(job.slice_halo),
         )
 
     def _grain(self, pick: Positions, step: int | None) -> tuple[int, int]:

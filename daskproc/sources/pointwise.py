@@ -63,7 +63,8 @@ class PointwiseSource(Source):
     def route(self, chunks: Chunks) -> Route:
         route = self.base.route(chunks)
         held = sum(math.prod(operand.shape) * operand.dtype.itemsize for operand in self.operands)
-        return route.after(Route(held_bytes=held))
+        scratch = sum(o.route(_own_chunks(o, chunks)).scratch_bytes for o in self.operands)
+        return route.after(Route(scratch_bytes=scratch, held_bytes=held))
 
     def recipe(self) -> tuple[Any, ...]:
         return self.function, self.base, self.operands, str(self.dtype)

@@ -160,3 +160,10 @@ def test_an_uneven_spread_is_warned_of(recwarn):
             hollow(100, 8, 8).frames("projection", 40)
         with pytest.warns(dp.DaskprocWarning, match="5 frames cannot be spread evenly over 4"):
             hollow(5, 8000, 8000).frames("projection")
+
+
+def test_chunks_outgrow_their_halo_where_the_budget_allows():
+    with dask.config.set({"daskproc.memory": "8GiB"}):
+        smooth = hollow(800, 2160, 2560).frames("projection").map(abs, halo={0: 1})
+        plan = smooth.frames("projection").plan
+    assert (plan.frames_per_read, plan.reason) == (8, "the halo")

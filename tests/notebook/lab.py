@@ -70,7 +70,9 @@ def _server(folder):
     command += ["--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate"]
     log = folder / "jupyterlab.log"
     with log.open("w") as output:
-        server = subprocess.Popen(command, cwd=folder, env=environment, stdout=output, stderr=output)
+        server = subprocess.Popen(
+            command, cwd=folder, env=environment, stdout=output, stderr=output
+        )
     try:
         deadline = time.monotonic() + PATIENCE
         while "is running at" not in log.read_text():
