@@ -17,8 +17,8 @@ Chunks = tuple[tuple[int, ...], ...]
 
 # Larger chunks are no faster, and the allocator maps and zeroes each one afresh.
 _BEST_CHUNK_BYTES = 32 << 20
-# A job has a few tasks for each chunk, and Dask's scheduler slows down near a million tasks.
-_MOST_CHUNKS = 50_000
+# A job has up to tens of tasks for each chunk, and Dask takes 50 µs to prepare each.
+_MOST_CHUNKS = 16_000
 # Where no function of the user's is in sight, a smaller chunk is not worth another task.
 _LEAST_CHUNK_BYTES = 1 << 20
 # Beside the chunk that it makes, a thread has one waiting for its next step, and that step's copy.
@@ -123,7 +123,11 @@ def plan_chunks(
     slices: tuple[int, ...] | None = None,
     batching: Batching | None = None,
 ) -> Plan:
-    """Plan chunks that hold the `core` axes whole. `slices` orders the rest, slowest first."""
+    """Plan chunks that hold the `core` axes whole. `slices` orders the rest, slowest first.
+
+    With `batching`, the chunks are for a function of the user's, which may be slow on little data.
+    """
+    is_users_work = batching is not None or layout.is_computed
     shape, batching = layout.shape, batching or Batching()
     if slices is None:
         slices = tuple(axis for axis in range(len(shape)) if axis not in core)
@@ -167,11 +171,10 @@ def plan_chunks(
         if _box(rulers) > max(wanted, batch):
             reason = "the input's own chunks"
 
-    workers = resources.slots
-    if not core and not layout.is_computed:
-        workers = max(1, min(workers, frames * weight // _LEAST_CHUNK_BYTES))
     fewest = _fewest_parts(rulers, wanted)
-    cuts = _even_cuts(rulers, fewest, max(1, workers // tiles))
+    most = _MOST_CHUNKS if is_users_work else frames * weight // _LEAST_CHUNK_BYTES
+    workers = resources.slots if is_users_work else max(1, min(resources.slots, most))
+    cuts = _even_cuts(rulers, fewest, min(most, _MOST_CHUNKS), max(1, workers // tiles))
     chunks.update(zip(slices, cuts, strict=True))
     parts = math.prod(map(len, cuts))
     if fewest < min(workers, parts):
@@ -254,8 +257,11 @@ def _fewest_parts(rulers: Sequence[_Ruler], most_frames: int) -> int:
     return parts
 
 
-def _even_cuts(rulers: Sequence[_Ruler], fewest: int, workers: int) -> Chunks:
-    """At least `fewest` chunks, in as few rounds of work as keep all of the workers busy."""
+def _even_cuts(rulers: Sequence[_Ruler], fewest: int, most: int, workers: int) -> Chunks:
+    """At least `fewest` chunks, in as few rounds of work as keep all of the workers busy.
+
+    No round is added for the sake of evenness that would make more than `most` chunks.
+    """
     fair = ceil_div(math.prod(ruler.length for ruler in rulers), workers)
     first = ceil_div(fewest, workers)
     tried = []
@@ -265,7 +271,7 @@ def _even_cuts(rulers: Sequence[_Ruler], fewest: int, workers: int) -> Chunks:
             cuts.append(ruler.cut(max(1, min(ruler.steps, allowed))))
             allowed //= ruler.steps
         tried.append((_busiest(cuts, workers), rounds, tuple(cuts)))
-        if tried[-1][0] <= fair * _EVEN_ENOUGH:
+        if tried[-1][0] <= fair * _EVEN_ENOUGH or (rounds + 1) * workers > most:
             break
     return min(tried)[-1]
 

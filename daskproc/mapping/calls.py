@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -211,7 +210,8 @@ class Job:
 
         def call_at(index: tuple[int, ...]) -> Call:
             parts = tuple(slice(at, at + 1) for at in index)
-            return Call(parts, tuple(map(operator.getitem, made, parts)), ())
+            pairs = zip(made, parts, strict=True)
+            return Call(parts, tuple(along[part] for along, part in pairs), ())
 
         inputs = [
             (feed.place, np.asarray(block).transpose(feed.axes.slices + feed.axes.core))

@@ -8,6 +8,7 @@ import pytest
 
 import daskproc as dp
 from daskproc.frames import choosing
+from daskproc.plan import Layout, plan_chunks
 from daskproc.settings import Resources
 from tests.frames.helpers import hollow
 
@@ -57,4 +58,9 @@ def test_a_billion_frames_make_few_tasks():
 def test_a_10_tb_scan_is_spread_evenly_over_1000_workers(monkeypatch):
     monkeypatch.setattr(choosing, "resources", lambda: Resources(4 << 30, 1, 1000))
     plan = hollow(10**6, 2160, 2560).frames("projection").plan
-    assert (plan.tasks, plan.frames_per_worker) == (50_000, 1000)
+    assert (plan.tasks, plan.frames_per_worker) == (16_000, 1008)
+
+
+def test_small_work_of_our_own_is_not_cut_up_for_every_worker():
+    flats = Layout((20, 2160, 2560), 2, (1, 1, 1), 2)
+    assert 100 < plan_chunks(flats, (0,), Resources(4 << 30, 1, 1000)).tasks <= 211  # 1 MiB each
