@@ -9,6 +9,7 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from dask.utils import format_bytes
 from numpy.typing import ArrayLike, NDArray
 
 from daskproc import progress
@@ -16,7 +17,7 @@ from daskproc.backends import BackendChoice
 from daskproc.backends.binning import bin_edges
 from daskproc.backends.tally import COUNTED, SMALL_JOB
 from daskproc.data import Data
-from daskproc.errors import ArgumentError, ArgumentTypeError
+from daskproc.errors import ArgumentError, ArgumentTypeError, BudgetError
 from daskproc.frames import Frames
 from daskproc.inspection.measuring import Survey, measured_dtype
 from daskproc.inspection.operands import as_data, description
@@ -25,6 +26,7 @@ from daskproc.percentiles.api import nanpercentile
 from daskproc.percentiles.chunked import chunked_like
 from daskproc.percentiles.labels import is_xarray, mask_for
 from daskproc.percentiles.request import make_request
+from daskproc.settings import resources
 from daskproc.sources import MemorySource, PointwiseSource
 
 _MOST_BINS = 1 << 20
@@ -55,7 +57,7 @@ def stats(
     """
     data = as_data(a)
     size = math.prod(data.shape)
-    _check_histogram(bins, range)
+    _check_histogram(bins, range, len(a) if isinstance(a, Frames) else 1)
     BackendChoice(backend, size)
     survey = Survey(measured_dtype(data.dtype), size)
     make_request(survey.dtype, 50 if percentiles is None else percentiles, 100, method, True)
@@ -190,7 +192,7 @@ def _finite_range(known: Stats, dtype: np.dtype[Any]) -> tuple[Any, Any]:
     return dtype.type(least), dtype.type(greatest)
 
 
-def _check_histogram(bins: Any, span: Any) -> None:
+def _check_histogram(bins: Any, span: Any, frames: int) -> None:
     if bins is None:
         if span is not None:
             raise ArgumentError("range is that of the histogram; give bins too")
@@ -199,6 +201,12 @@ def _check_histogram(bins: Any, span: Any) -> None:
         raise ArgumentTypeError(f"bins is a number of bins of equal width, not {bins!r}")
     if not 1 <= bins <= _MOST_BINS:
         raise ArgumentError(f"bins must be from 1 to {_MOST_BINS:,}, not {bins}")
+    # The counts are held twice while the chunks' results are joined.
+    if (needed := 16 * frames * int(bins)) > (budget := resources().memory):
+        raise BudgetError(
+            f"{bins:,} bins for each of {frames:,} frames need {format_bytes(needed)}, but the "
+            f"budget is {format_bytes(budget)}; use fewer bins, or raise daskproc.memory"
+        )
     if span is None:
         return
     ends = np.asarray(span)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from daskproc.patterns import whole_number
 from daskproc.pictures import require_extra
 
 if TYPE_CHECKING:
@@ -27,4 +28,5 @@ def explore(
     require_extra("explore", "anywidget", "matplotlib")
     from daskproc.notebook.widget import Explorer
 
-    return Explorer(data, pattern, frame=frame, contrast=contrast, colormap=colormap)
+    number = whole_number(frame, "frame")
+    return Explorer(data, pattern, frame=number, contrast=contrast, colormap=colormap)

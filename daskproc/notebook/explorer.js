@@ -29,7 +29,7 @@ const LAYOUT = `
   <div class="plot"></div>`;
 const COLORMAPS = ["gray", "viridis", "magma", "cividis", "RdBu_r"];
 const LEFT = 58; // room for the labels of a vertical axis
-const TALLEST_IMAGE = 480;
+const TALLEST_IMAGE = 512;
 const CLICK_PIXELS = 4;
 
 function filled(node, attributes, children) {
@@ -124,7 +124,7 @@ function band(lines, place, y) {
 
 function marks(runs, place, bottom, stroke) {
   const d = runs.map((run) => `M${place(run)} ${bottom}v-10`).join("");
-  return svg("path", { d, stroke, "stroke-width": 2 });
+  return svg("path", { d, stroke, "stroke-width": 3 });
 }
 
 /** The scale of the positions from `start` up to `stop`, each of which has a width. */
@@ -150,7 +150,10 @@ function drawImage(drawing, width) {
   });
   const bytes = new Uint8Array(drawing.png.buffer, drawing.png.byteOffset, drawing.png.byteLength);
   const href = `data:image/png;base64,${btoa(Array.from(bytes, (b) => String.fromCharCode(b)).join(""))}`;
-  const image = svg("image", { href, width: wide, height: tall, preserveAspectRatio: "none" });
+  // Sharp pixels, unless the box is too small for them all: a NaN's might be among those dropped.
+  const fits = [y, x].every((s, axis) => s.end - s.start + 1 >= (s.high - s.low) / drawing.steps[axis]);
+  const style = `image-rendering:${fits ? "pixelated" : "auto"}`;
+  const image = svg("image", { href, style, width: wide, height: tall, preserveAspectRatio: "none" });
   const box = svg("svg", { x: x.start, y: y.start, width: x.end - x.start, height }, image);
   return { x, y, axes: [y, x], parts: [box, ...leftAxis(y, LEFT, drawing.dims[0], 1)] };
 }
@@ -320,11 +323,11 @@ function render({ model, el }) {
       { width, height: 136 },
       band(plot.band, place, y),
       curve(plot.median, place, y),
-      marks(plot.marked, place, y.start, colours.NaN),
       border(x, y),
       ...leftAxis(y, LEFT, ""),
       ...bottomAxis(x, y.start, "", 1),
       cursor,
+      marks(plot.marked, place, y.start, colours.NaN),
     );
     chart.onclick = (event) => {
       const reach = Math.floor((CLICK_PIXELS * frames) / (x.end - x.start));

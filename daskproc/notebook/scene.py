@@ -18,7 +18,7 @@ from daskproc.inspection.result import number_text
 from daskproc.percentiles.api import percentile
 from daskproc.pictures import reduction
 
-_MOST_PIXELS, _MOST_POINTS, _BINS = 700, 1000, 96
+_MOST_PIXELS, _MOST_POINTS, _BINS = 512, 1000, 96
 _SHADES = 256 - len(reduction.MARKS)  # a palette's other entries are the marks
 
 Limits = tuple[float, float]
@@ -66,13 +66,12 @@ class Scene:
         """A position along an axis, with the coordinates there."""
         data = self._frames.data
         dim = data.dims[axis]
-        coords = [
-            f"{name * (name != dim)} {_text(coord.values[position])} {coord.units or ''}".strip()
-            for name, coord in data._coords.items()
-            if coord.dim == dim
-        ]
-        known = f" ({', '.join(coords)})" if coords else ""
-        return f"{dim} {position}{known}"
+        label = f"{dim}[{position}]"
+        for name, coord in sorted(data._coords.items(), key=lambda item: item[0] != dim):
+            if coord.dim == dim:
+                value = f"{_text(coord.values[position])} {coord.units or ''}".rstrip()
+                label += f" = {value}" if name == dim else f", {name} = {value}"
+        return label
 
     def _statistics(self) -> dict[str, str]:
         known = self._stats._labelled()
@@ -123,7 +122,7 @@ def _image(values: NDArray[Any], limits: Limits, palette: NDArray[np.uint8]) -> 
 
 
 def _line(values: NDArray[Any]) -> dict[str, Any]:
-    (step,) = reduction.binning(values.shape, _MOST_POINTS)
+    step = reduction.run_length(len(values), _MOST_POINTS)
     least, greatest = map(reduction.plain, reduction.envelope(values, step))
     marks = {name: runs.tolist() for name, runs in reduction.marked_runs(values, step).items()}
     return {"least": least, "greatest": greatest, "marks": marks, "steps": [step]}

@@ -47,7 +47,7 @@ class Trend:
 
     def describe(self) -> dict[str, Any]:
         """What the browser draws: the extremes in each run of frames, so that none is hidden."""
-        (step,) = reduction.binning(self.not_finite.shape, _MOST_POINTS)
+        step = reduction.run_length(len(self.not_finite), _MOST_POINTS)
         lower, median, upper = (reduction.envelope(line, step) for line in self.quartiles.T)
         # A dead pixel is in every frame, and would mark them all.
         marked = np.flatnonzero(self.not_finite > np.quantile(self.not_finite, 0.5, method="lower"))

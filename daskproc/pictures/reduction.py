@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -58,13 +59,20 @@ def contrast_limits(finite: NDArray[Any], percentiles: tuple[float, float]) -> t
         low, high = float(finite.min()), float(finite.max())
     if low == high:
         margin = max(0.5, abs(low) * 1e-6)
-        return low - margin, high + margin
+        return max(low - margin, -sys.float_info.max), min(high + margin, sys.float_info.max)
     return low, high
 
 
-def binning(shape: tuple[int, ...], most: int) -> tuple[int, ...]:
-    """How many elements along each axis share a pixel, so that no side exceeds `most`."""
-    return tuple(max(1, math.ceil(size / most)) for size in shape)
+def run_length(size: int, most: int) -> int:
+    """How many of `size` elements share a point, so that there are at most `most`."""
+    return max(1, math.ceil(size / most))
+
+
+def binning(shape: tuple[int, ...], longest: int) -> tuple[int, ...]:
+    """How many rows and columns share a pixel, in a picture whose longer side is `longest`."""
+    ratio = aspect_ratio(shape)
+    sides = (longest * min(ratio, 1), longest / max(ratio, 1))
+    return tuple(run_length(size, round(side)) for size, side in zip(shape, sides, strict=True))
 
 
 def binned(image: NDArray[Any], steps: tuple[int, ...]) -> NDArray[np.float64]:

@@ -113,7 +113,7 @@ def _draw_image(
 
 
 def _draw_line(axes: Axes, values: NDArray[Any]) -> None:
-    (step,) = reduction.binning(values.shape, _MOST_POINTS)
+    step = reduction.run_length(len(values), _MOST_POINTS)
     least, greatest = reduction.envelope(values, step)
     places = step * np.arange(len(least))
     heights = np.column_stack([least, greatest]).ravel()

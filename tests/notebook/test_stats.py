@@ -209,6 +209,7 @@ def test_percentiles_are_of_the_finite_values():
         ({"where": [True, False]}, "broadcast"),
         ({"bins": 0}, "from 1 to"),
         ({"bins": [0, 1]}, "equal width"),
+        ({"a": dp.from_array(da.ones((10**6, 1))).frames("spectrum"), "bins": 10**6}, "budget"),
         ({"range": (0, 1)}, "give bins"),
         ({"bins": 2, "range": (1, 0)}, "lower first"),
         ({"bins": 2, "range": (0, np.inf)}, "finite"),

@@ -1,0 +1,198 @@
+"""The widget's side in Python: what it sends, and how it answers the browser."""
+
+import io
+import json
+import threading
+
+import dask
+import dask.array as da
+import numpy as np
+import pytest
+from PIL import Image
+
+import daskproc as dp
+from daskproc.notebook import widget
+
+MAGENTA, ORANGE, CYAN = (0xE5, 0x35, 0xAB), (0xFF, 0x5A, 0x1F), (0x00, 0xC2, 0xFF)
+
+
+@pytest.fixture
+def explore():
+    made = []
+    yield lambda *a, **k: made.append(dp.explore(*a, **k)) or made[-1]
+    for explorer in made:
+        settled(explorer).close()
+
+
+def settled(explorer):
+    if explorer._job:
+        explorer._job.join()
+    return explorer
+
+
+def pixels(explorer):
+    return np.asarray(Image.open(io.BytesIO(explorer._drawing["png"])).convert("RGB"))
+
+
+def statistics(explorer):
+    return dict(explorer._drawing["statistics"])
+
+
+def say(explorer, message):
+    """Send `message` as the browser does, and return the answers."""
+    answers = []
+    explorer.send = answers.append
+    explorer._handle_custom_msg(message, [])
+    return answers
+
+
+def noise(*shape):
+    return np.random.default_rng(0).normal(100, 1, shape).astype("float32")
+
+
+def test_patterns_frames_and_labels(explore):
+    values = np.arange(24, dtype="uint8").reshape(2, 3, 4)
+    explorer = explore(dp.from_array(values, dims="tyx", coords={"t": [0.5, 1.5]}), frame=-1)
+    assert (explorer.pattern, explorer._drawing["place"]) == ("projection", "t[1] = 1.5")
+    assert statistics(explorer)["mean"] == "17.5"
+    assert explorer._drawing["histogram"] == {"counts": [1] * 12, "range": [11.5, 23.5]}
+    explorer.pattern = "sinogram"
+    assert (explorer.frame, pixels(explorer).shape) == (0, (2, 4, 3))
+    explorer.pattern = "spectrum"
+    explorer.frame = 4
+    assert explorer._drawing["least"] == values[1, 1].tolist()
+    assert say(explorer, {"point": [2]}) == [{"value": "x[2]: 18"}]
+
+
+def test_contrast_follows_the_percentiles_unless_it_is_held(explore):
+    ramp = np.arange(101.0)[None]
+    explorer = explore(np.stack([ramp, ramp + 40]), contrast=(10, 90))
+    assert pixels(explorer)[0, [0, 10, 50, 90, 100], 0].tolist() == [0, 0, 128, 255, 255]
+    explorer._hold, explorer.frame = True, 1
+    assert explorer._drawing["limits"] == [10, 90]
+    explorer._hold = False
+    assert explorer._drawing["limits"] == [50, 130]
+
+
+def test_a_large_frame_is_sent_small_and_keeps_its_faults(explore):
+    image = noise(2048, 2048)
+    image[5, 9], image[1001, 3], image[2047, 2047] = np.nan, np.inf, -np.inf
+    explorer = explore(image)
+    shown = pixels(explorer)
+    assert shown.shape == (512, 512, 3)
+    assert len(explorer._drawing["png"]) < 300_000
+    assert [tuple(shown[at]) for at in [(1, 2), (250, 0), (511, 511)]] == [MAGENTA, ORANGE, CYAN]
+    assert (shown[..., 0] != shown[..., 1]).sum() == 3
+    assert say(explorer, {"point": [7, 8]}) == [{"value": f"dim_0[7], dim_1[8]: {image[7, 8]!s}"}]
+    explorer._window = [[4, 8], [8, 14]]
+    assert (pixels(explorer).shape, tuple(pixels(explorer)[1, 1])) == ((4, 6, 3), MAGENTA)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        np.full((2, 3, 3), np.nan),
+        np.full((2, 3, 3), 2**64 - 1, "uint64"),
+        np.full((2, 3, 3), np.finfo(float).max),
+        np.array([[-1.7e308, 1.7e308], [0, np.inf]]),
+        np.array([[[0, 5e-324]]] * 2),
+        np.eye(3, dtype=bool)[None].repeat(2, 0),
+        np.ones((2, 2, 2), ">f2"),
+        np.array([[[1 + 1j, np.nan]]] * 2),
+        np.ma.masked_less(np.arange(18).reshape(2, 3, 3), 10),
+        np.array([1, np.nan, np.inf]),
+    ],
+)
+def test_awkward_data_is_drawn_from_valid_json(values, explore):
+    explorer = settled(explore(values))
+    assert explorer.error == ""
+    assert "error" not in explorer._plot
+    json.dumps([{**explorer._drawing, "png": None}, explorer._plot], allow_nan=False)
+
+
+def test_a_step_reads_one_frame_and_the_plot_of_large_data_waits(explore, monkeypatch):
+    monkeypatch.setattr(widget, "_READ_UNASKED_BYTES", 0)
+    reads, values = [], noise(6, 4, 5)
+    lazy = da.from_array(values, (1, 4, 5)).map_blocks(
+        lambda block, block_id=None: reads.append(block_id[0]) or block, meta=values
+    )
+    explorer = explore(lazy)
+    explorer.frame, explorer.colormap = 4, "viridis"
+    assert (reads, explorer._plot) == ([0, 4], {"offer": "480 B"})
+    say(explorer, {"measure": True})
+    lower, upper = settled(explorer)._plot["band"]
+    np.testing.assert_allclose([lower, upper], np.percentile(values, [25, 75], (1, 2)), 1e-6)
+
+
+def test_one_bad_frame_among_thousands_is_seen_and_picked(explore):
+    values = noise(5000, 4, 8)
+    values[3217] -= 20
+    values[1203, 0, 0], values[:, 1, 1], values[4000] = np.inf, np.nan, np.nan
+    explorer = settled(explore(values))
+    plot = explorer._plot
+    assert len(plot["median"][0]) <= 800
+    assert np.argmin(plot["median"][0]) == 3217 // plot["step"]
+    assert plot["marked"] == [1203 // plot["step"], 4000 // plot["step"]]
+    for clicked, meant in [(3230, 3217), (1190, 1203), (4010, 4000), (500, 500), (0, 0)]:
+        say(explorer, {"pick": clicked, "reach": 22})
+        assert explorer.frame == meant
+
+
+def test_a_plot_for_an_earlier_pattern_is_dropped(explore):
+    release, main = threading.Event(), threading.main_thread()
+
+    def scheduler(graph, keys, **options):
+        if threading.current_thread() is not main:
+            assert release.wait(60)
+        return da.Array.__dask_scheduler__(graph, keys, **options)
+
+    with dask.config.set(scheduler=scheduler):
+        explorer = explore(noise(3, 5, 4))
+        first, explorer.pattern = explorer._job, "sinogram"
+        release.set()
+        settled(explorer), first.join()
+    assert len(explorer._plot["band"][0]) == 5
+
+
+def test_an_error_shows_in_the_widget_and_then_clears(explore):
+    def read(block, block_id=None):
+        if block_id[0] == 1:
+            raise OSError("the disk is gone")
+        return block
+
+    explorer = explore(da.ones((3, 2, 2), chunks=(1, 2, 2)).map_blocks(read, meta=np.ones(0)))
+    assert "the disk is gone" in settled(explorer)._plot["error"]
+    for name, bad, good, message in [
+        ("frame", 1, 2, "OSError: the disk is gone"),
+        ("frame", 3, 0, "outside the 3 frames"),
+        ("contrast", (60, 40), (1, 99), "the lower first"),
+        ("colormap", "grau", "gray", "no colormap"),
+        ("pattern", "volume", "projection", "choose from"),
+    ]:
+        setattr(explorer, name, bad)
+        assert message in explorer.error
+        assert explorer._drawing == {}
+        setattr(explorer, name, good)
+        assert (explorer.error, statistics(explorer)["max"]) == ("", "1")
+
+
+def test_frames_and_differences(explore):
+    data = dp.from_array(noise(3, 4, 5))
+    assert explore(data.frames("sinogram")).pattern == "sinogram"
+    assert pixels(explore(data.frames(dp.Pattern((0, 1))))).shape == (3, 4, 3)
+    assert statistics(explore(dp.diff(data, data)))["zero"] == "20"
+
+
+@pytest.mark.parametrize(
+    ("values", "options", "message"),
+    [
+        (3.0, {}, "no frames"),
+        (np.ones((0, 2)), {}, "no frames"),
+        (np.ones((2, 2)), {"pattern": "sinogram"}, "choose from: image, spectrum"),
+        (np.ones((2, 2)), {"contrast": (1, 101)}, "0 to 100"),
+        (np.ones((2, 2)), {"frame": 0.5}, "whole number"),
+    ],
+)
+def test_bad_arguments(values, options, message):
+    with pytest.raises(dp.DaskprocError, match=message):
+        dp.explore(values, **options)

@@ -1,0 +1,74 @@
+import io
+import sys
+import time
+
+import dask
+import pytest
+from distributed import Client
+
+import daskproc as dp
+from daskproc import progress
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+@pytest.fixture(scope="module")
+def client():
+    loopback = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+    with Client(processes=False, threads_per_worker=1, set_as_default=False, **loopback) as client:
+        yield client
+
+
+@pytest.fixture(params=["threads", "cluster"])
+def scheduler(request, monkeypatch):
+    monkeypatch.setattr(progress, "_QUIET_SECONDS", 0)
+    where = request.getfixturevalue("client") if request.param == "cluster" else "threads"
+    with dask.config.set(scheduler=where):
+        yield
+
+
+def job():
+    naps = [dask.delayed(time.sleep)(0.15) for _ in range(3)]
+    return dask.delayed(len)(naps)
+
+
+def test_a_terminal_gets_a_bar_and_a_pipe_nothing(scheduler, monkeypatch):
+    for stream in (Terminal(), io.StringIO()):
+        monkeypatch.setattr(sys, "stderr", stream)
+        assert progress.compute((job(), job()), "counting") == (3, 3)
+        assert ("counting" in stream.getvalue()) == ("/8 " in stream.getvalue()) == stream.isatty()
+    assert stream.getvalue() == ""
+
+
+def test_a_notebook_gets_a_widget(scheduler, monkeypatch):
+    shown = []
+    monkeypatch.setattr(progress, "_in_notebook", lambda: True)
+    monkeypatch.setattr("IPython.display.display", shown.append)
+    assert progress.compute(job(), "counting") == 3
+    bar = shown[0].children[1]
+    assert 0 < bar.value <= bar.max == 4
+
+
+def test_an_error_in_a_task_comes_through(scheduler, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    with pytest.raises(ZeroDivisionError):
+        progress.compute(job() / 0, "failing")
+
+
+def test_a_report_can_stop_the_job(scheduler):
+    def report(done, total):
+        raise TimeoutError
+
+    with pytest.raises(TimeoutError):
+        progress.watch(job(), report)
+
+
+def test_statistics_with_a_bar_equal_those_without(scheduler, phantom, monkeypatch):
+    data = dp.from_array(dp.open(phantom).array.rechunk(20))
+    wanted = dp.stats(data.compute(), bins=9)
+    monkeypatch.setattr(sys, "stderr", Terminal())
+    assert dp.stats(data, bins=9) == wanted
+    assert "statistics" in sys.stderr.getvalue()
