@@ -13,7 +13,7 @@ import numpy as np
 from dask.utils import format_bytes
 from numpy.typing import NDArray
 
-from daskproc.display import Displayed, Summary
+from daskproc.display import Displayed, Summary, printable
 from daskproc.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
 from daskproc.frames import Frames, choosing
 from daskproc.patterns import AxisName, Pattern, axis_numbers, by_axis, named_patterns
@@ -165,7 +165,8 @@ class Data(Displayed):
         return xarray.DataArray(self.array, coords, self.dims, self.name)
 
     def __repr__(self) -> str:
-        return f"<Data {self.name + ' ' if self.name else ''}({self._sizes()}) {self.dtype}>"
+        name = f"{self.name} " if self.name else ""
+        return printable(f"<Data {name}({self._sizes()}) {self.dtype}>")
 
     def _summary(self) -> Summary:
         coords = (

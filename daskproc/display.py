@@ -28,11 +28,11 @@ class Summary:
     rows: Mapping[str, object]
 
     def text(self) -> str:
-        cells = [(_printable(label), _printable(value)) for label, value in self.rows.items()]
+        cells = [(printable(label), printable(value)) for label, value in self.rows.items()]
         width = max((len(label) for label, _ in cells), default=0)
         hanging = "\n" + " " * (width + 4)
         lines = [f"  {label:{width}}  " + value.replace("\n", hanging) for label, value in cells]
-        return "\n".join([_printable(self.title), *lines])
+        return "\n".join([printable(self.title), *lines])
 
     def html(self, *extras: str) -> str:
         """A card, with `extras`, which are HTML already, beside the facts."""
@@ -59,7 +59,7 @@ class Grid:
     shades: Mapping[tuple[int, int], str] | None = None  # CSS colours, by (row, column)
 
     def text(self) -> str:
-        cells = [[_printable(cell) for cell in row] for row in self.cells]
+        cells = [[printable(cell) for cell in row] for row in self.cells]
         widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
         return "\n".join(
             "  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]).rstrip()
@@ -135,7 +135,7 @@ class Displayed(ABC):
         return "\n".join([self._summary().text(), *(panel.text() for panel in self._panels())])
 
 
-def _printable(value: object) -> str:
+def printable(value: object) -> str:
     """Text from a file, cut to a length worth reading, and unable to steer a terminal."""
     text = str(value)
     if len(text) > _LONGEST_TEXT:
@@ -144,4 +144,4 @@ def _printable(value: object) -> str:
 
 
 def _html(value: object) -> str:
-    return escape(_printable(value))
+    return escape(printable(value))

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from daskproc import pictures
-from daskproc.display import Displayed, Summary
+from daskproc.display import Displayed, Summary, printable
 from daskproc.errors import OutOfRangeError
 from daskproc.frames.labelling import labelled
 from daskproc.mapping.inputs import Input
@@ -120,7 +120,8 @@ class Frames(Displayed):
         return pictures.plot_frame(frame, self._dims(self._axes.core), title, contrast=contrast)
 
     def __repr__(self) -> str:
-        return f"<Frames: {len(self)} of ({self._sizes(self._axes.core)}) {self.data.dtype}>"
+        frame = f"({self._sizes(self._axes.core)}) {self.data.dtype}"
+        return printable(f"<Frames: {len(self)} of {frame}>")
 
     def _summary(self) -> Summary:
         rows = {

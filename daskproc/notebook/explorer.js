@@ -280,6 +280,7 @@ function render({ model, el }) {
     const width = surface.clientWidth;
     if (!drawing.window || !width) return;
     picture = drawing.png ? drawImage(drawing, width) : drawLine(drawing, width, colours);
+    part("colormap").disabled = part("hold").disabled = !drawing.png;
     picture.selection = svg("path", { class: "cursor" });
     const { x, y, parts, selection } = picture;
     const bottom = Math.max(y.start, y.end);
@@ -345,8 +346,12 @@ function render({ model, el }) {
   part("hold").onchange = () => set("_hold", part("hold").checked);
   part("slider").oninput = part("number").onchange = ({ target }) =>
     set("frame", clamp(Math.round(Number(target.value)), 0, Number(target.max)));
-  // The notebook would take the arrow keys and digits for its own shortcuts.
-  root.dataset.lmSuppressShortcuts = "true";
+  // JupyterLab would take the arrow keys and digits for its shortcuts, and it swallows Enter.
+  for (const control of root.querySelectorAll("input, select")) {
+    control.dataset.lmSuppressShortcuts = "true";
+    if (control.type !== "number") continue;
+    control.onkeydown = (event) => event.key === "Enter" && control.onchange(event);
+  }
 
   for (const name of ["_about", "pattern", "colormap", "contrast", "_hold", "error"]) {
     model.on(`change:${name}`, showControls);

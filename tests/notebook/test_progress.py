@@ -46,7 +46,7 @@ def test_a_terminal_gets_a_bar_and_a_pipe_nothing(scheduler, monkeypatch):
 def test_a_notebook_gets_a_widget(scheduler, monkeypatch):
     shown = []
     monkeypatch.setattr(progress, "_in_notebook", lambda: True)
-    monkeypatch.setattr("IPython.display.display", shown.append)
+    monkeypatch.setattr("tqdm.notebook._display", shown.append)
     assert progress.compute(job(), "counting") == 3
     bar = shown[0].children[1]
     assert 0 < bar.value <= bar.max == 4

@@ -45,6 +45,7 @@ def test_the_explorer_in_jupyterlab(tmp_path):
             )
 
         lab.run_notebook(TOUR.name)
+        lab.until(lambda: "(32, 192, 288)" in lab.browser.page_source)  # from the last cell
         lab.until(lambda: lab.find(".plot svg"))
         before, mean = image(), number("mean")
         assert (text(".place"), number("+inf"), number("NaN")) == ("angle[40] = 60", 40, 9)
@@ -71,9 +72,9 @@ def test_the_explorer_in_jupyterlab(tmp_path):
         mouse("image").double_click().perform()
         lab.until(lambda: image() == whole)
 
-        lab.find(".low").send_keys(Keys.END, "00", Keys.TAB)
+        lab.find(".low").send_keys(Keys.END, "00", Keys.ENTER)
         lab.until(lambda: "the lower first" in text(".error"))
-        lab.find(".low").send_keys(Keys.END, Keys.BACKSPACE, Keys.TAB)
+        lab.find(".low").send_keys(Keys.END, Keys.BACKSPACE, Keys.ENTER)
         Select(lab.find(".pattern")).select_by_visible_text("spectrum")
         lab.until(lambda: lab.find(".picture .curve"))
         assert (number("count"), lab.find(".error").is_displayed()) == (288, False)
