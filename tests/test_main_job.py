@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import runpy
 
 import dask
 import h5py
@@ -67,6 +68,21 @@ def test_the_example_does_the_same_job(k11, k11_clean, tmp_path):
     ids = dp.samplers.Random(num_samples=500, seed=0).ids(3001)
     images = [record["image"] for record in dp.read_records(tmp_path / "x")]
     np.testing.assert_array_equal(images, k11_clean[ids])
+
+
+def test_the_training_example_resumes_in_mid_epoch(phantom, tmp_path, monkeypatch, capsys):
+    def train(folder, *most_steps):
+        monkeypatch.setattr(
+            "sys.argv", ["train", str(phantom), str(tmp_path / folder), *most_steps]
+        )
+        with contextlib.suppress(SystemExit):
+            runpy.run_path(ROOT / "examples/train_from_records.py")
+        return capsys.readouterr().out.splitlines()
+
+    straight = train("straight")
+    assert train("stopped", "11") + train("stopped") == straight
+    assert len(straight) == 3 * 8
+    assert float(straight[-1].split()[-1]) < float(straight[0].split()[-1]) / 10
 
 
 @pytest.mark.parametrize("pattern", ["projection", "SINOGRAM"])

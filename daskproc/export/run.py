@@ -114,6 +114,7 @@ def _require_same(target: Path, before: Any, now: Recipe) -> None:
         change = f"it had the fields {', '.join(fields):.200}"
     elif changed := [name for name in now["fields"] if fields[name] != now["fields"][name]]:
         change = f"the source or the steps of the field {changed[0]!r} have changed"
+        change += " (for a plain Dask array, other chunks count too)"
     elif before.get("order") != now["order"]:
         change = "the sampler has changed"
     else:

@@ -41,7 +41,9 @@ class Options:
                 raise ArgumentError(f"{name} must be {words}, not {value!r}")
             object.__setattr__(self, name, int(value))
         if (fields := self.index_fields) is not None:
-            listed = [fields] if isinstance(fields, str) else list(fields)
+            listed = (
+                list(fields) if np.iterable(fields) and not isinstance(fields, str) else [fields]
+            )
             object.__setattr__(self, "index_fields", listed)
 
 

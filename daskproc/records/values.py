@@ -39,7 +39,9 @@ def infer_types(rows: Sequence[Mapping[str, Any]]) -> dict[str, tuple[str, tuple
             continue
         dtype, shape = _type_and_shape(first)
         later = [row[name] for row in rows[1:] if name in row]
-        if type(first) is int and any(isinstance(value, float) for value in later):
+        # Python's whole numbers have no width of their own, and may be followed by fractions.
+        is_untyped = dtype.kind == "i" and not hasattr(first, "dtype")
+        if is_untyped and any(_type_and_shape(value)[0].kind == "f" for value in later):
             dtype = np.dtype(float)
         shapes = {shape, *(_type_and_shape(value)[1] for value in later if shape)}
         axes = zip(*(other for other in shapes if len(other) == len(shape)), strict=True)

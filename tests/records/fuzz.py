@@ -59,6 +59,10 @@ def change_bytes(data, used, rng):
     return data
 
 
+def used_places(data):
+    return np.flatnonzero(np.convolve(np.frombuffer(data, "u1") > 0, np.ones(9), "same")).tolist()
+
+
 def fuzz(folder, rounds, seed):
     """Raise if anything but a DaskprocError escapes, or if checksums miss a change."""
     path, rng, ends = folder / "x", random.Random(seed), Counter()
@@ -68,10 +72,15 @@ def fuzz(folder, rounds, seed):
     # Without its checksums, as MindSpore leaves a file, damage reaches the parser's every part.
     header = {k: v for k, v in header_of(path).items() if k not in ("checksum", "daskproc")}
     bare = with_header(sealed, header)
-    used = np.flatnonzero(np.convolve(np.frombuffer(sealed, "u1") > 0, np.ones(9), "same")).tolist()
+    index_path = folder / "x.db"
+    index = index_path.read_bytes()
+    used, in_index = used_places(sealed), used_places(index)
     for _ in range(rounds):
-        kind = rng.choice(["sealed", "bare", "header"])
-        if kind == "header":
+        kind = rng.choice(["sealed", "bare", "header"] * 3 + ["index"])
+        index_path.write_bytes(change_bytes(index, in_index, rng) if kind == "index" else index)
+        if kind == "index":
+            data = sealed
+        elif kind == "header":
             data = change_header(bare, header, rng)
         else:
             data = change_bytes(sealed if kind == "sealed" else bare, used, rng)

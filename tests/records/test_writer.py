@@ -74,6 +74,21 @@ def test_an_invalid_row_is_named_and_nothing_is_written(tmp_path, field, value, 
     assert snapshot(tmp_path) == {}
 
 
+def test_whole_numbers_before_fractions_are_inferred_as_floats(tmp_path):
+    records = write(tmp_path / "x", [{"a": 1, "b": [1, 2]}, {"a": 0.5, "b": [0.5]}], None)
+    assert records.schema == {"a": {"type": "float64"}, "b": {"type": "float64", "shape": [-1]}}
+
+
+@pytest.mark.parametrize(
+    ("name", "words"), [("new/", "folder"), ("s3://b/x", "URL"), ("a;b", "plainer")]
+)
+def test_a_path_that_names_no_dataset(tmp_path, monkeypatch, name, words):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ValueError, match=words):
+        Writer(name, SCHEMA)
+    assert snapshot(tmp_path) == {}
+
+
 def test_dropping_is_reported(tmp_path):
     some = rows(0, 4)
     del some[1]["image"]
