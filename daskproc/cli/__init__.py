@@ -35,16 +35,17 @@ def main() -> None:
         error.show()
         sys.exit(error.exit_code)
     except click.ClickException as error:
-        if running.is_spare_rank():
-            sys.exit(0)  # a failure here would make the launcher end the rank that tells why
         _fail(error.format_message(), error.exit_code)
+    except running.Terminated:
+        running.stop_now("terminated", 143)
     except click.Abort:
-        _fail("interrupted", 130)
+        running.stop_now("interrupted", 130)
     except (DaskprocError, OSError) as error:
         _fail(str(error), 1)
 
 
 def _fail(message: str, status: int) -> NoReturn:
-    if not running.is_spare_rank():
-        click.echo(f"error: {' '.join(message.splitlines())}", err=True)
+    if running.is_spare_rank():
+        sys.exit(0)  # a failure here would make the launcher end the rank that tells why
+    click.echo(f"error: {' '.join(message.splitlines())}", err=True)
     sys.exit(status)

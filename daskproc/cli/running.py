@@ -5,13 +5,17 @@ from __future__ import annotations
 import functools
 import os
 import sys
-from typing import Any
+from typing import Any, NoReturn
 
 import click
 
 from daskproc.cli.options import Command, say
 
 _RANK_VARIABLES = ("PMI_RANK", "PMIX_RANK", "OMPI_COMM_WORLD_RANK", "SLURM_PROCID")
+
+
+class Terminated(click.Abort):
+    """SIGTERM stopped the command."""
 
 
 def resource_options(command: Command) -> Command:
@@ -36,10 +40,18 @@ def resource_options(command: Command) -> Command:
                 command(**flags)
         except SystemExit as stop:
             if stop.code == signals.TERMINATED:
-                say("error: terminated")
+                raise Terminated from None
             raise
 
     return with_resources
+
+
+def stop_now(reason: str, status: int) -> NoReturn:
+    """Exit after a job has cleaned up. Python would first wait for the tasks that still run."""
+    say(f"error: {reason}")
+    if "mpi4py.MPI" in sys.modules:  # no task runs on this rank, and MPI has to be finalized
+        sys.exit(status)
+    os._exit(status)
 
 
 def is_spare_rank() -> bool:

@@ -41,12 +41,12 @@ def mpiexec(ranks):
 
 
 @contextmanager
-def started(*command, cwd, env=None):
+def started(*command, cwd, env=None, path=()):
     """A job in a process group of its own, as under a shell. Nothing of it outlives the block."""
     job = subprocess.Popen(
         [*confinement(), *map(str, command)],
         cwd=cwd,
-        env={**os.environ, "PYTHONPATH": str(ROOT), **(env or {})},
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(str, [*path, ROOT])), **(env or {})},
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
