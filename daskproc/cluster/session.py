@@ -14,7 +14,6 @@ import dask.config
 import distributed
 from distributed.scheduler import KilledWorker, NoWorkerError
 
-import daskproc
 from daskproc import settings
 from daskproc.errors import DaskprocError
 
@@ -102,7 +101,7 @@ def _check_versions(client: distributed.Client) -> None:
     found |= {f"worker {address}": theirs for address, theirs in client.run(version).items()}
     for who, theirs in found.items():
         if theirs != version():
-            raise ClusterError(f"{who} has {theirs}; install daskproc {daskproc.__version__} there")
+            raise ClusterError(f"{who} has {theirs}; install {version()} there")
 
 
 @contextmanager
