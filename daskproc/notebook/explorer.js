@@ -350,7 +350,9 @@ function render({ model, el }) {
   for (const control of root.querySelectorAll("input, select")) {
     control.dataset.lmSuppressShortcuts = "true";
     if (control.type !== "number") continue;
-    control.onkeydown = (event) => event.key === "Enter" && control.onchange(event);
+    control.addEventListener("keydown", (event) => {
+      if (event.key === "Enter") control.onchange(event);
+    });
   }
 
   for (const name of ["_about", "pattern", "colormap", "contrast", "_hold", "error"]) {
