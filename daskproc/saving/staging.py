@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import itertools
 import uuid
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
+import locket
 import numpy as np
 from numpy.typing import NDArray
 
@@ -29,7 +31,7 @@ class Job:
 
     def begin(self, folder: Folder) -> Any:
         """Make the output without its values, unless an earlier run has, and give its `places`."""
-        with writing(self.destination.path):
+        with writing(self.destination.path), _alone(folder):
             if _is_committed(folder):
                 return None
             staged = _staged(folder)
@@ -44,7 +46,7 @@ class Job:
             return self.output.places(staged)
 
     def commit(self, folder: Folder, _written: list[None]) -> Path:
-        with writing(self.destination.path):
+        with writing(self.destination.path), _alone(folder):
             if not _is_committed(folder):
                 staged = _staged(folder)
                 flush(staged)
@@ -66,6 +68,14 @@ def write(index: Index, job: Job, folder: Folder, places: Any, block: NDArray[An
             job.output.write(
                 _staged(folder), places, job.output.pieces.within(tuple(corner), values)
             )
+
+
+def _alone(folder: Folder) -> ExitStack:
+    """Two runs of one step take turns, on a file system that has locks."""
+    held = ExitStack()
+    with suppress(OSError):
+        held.enter_context(locket.lock_file(str(folder.path / "lock")))
+    return held
 
 
 def _staged(folder: Folder) -> Path:
