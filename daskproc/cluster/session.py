@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import signal
+from asyncio import AbstractEventLoop
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
@@ -12,6 +13,7 @@ from typing import Any
 
 import dask.config
 import distributed
+from distributed.client import AllExit
 from distributed.scheduler import KilledWorker, NoWorkerError
 
 from daskproc import settings
@@ -38,14 +40,12 @@ class _Settings(distributed.WorkerPlugin):
 @contextmanager
 def connected(address: str, timeout: float, own_workers: int = 0) -> Iterator[distributed.Client]:
     """A client that Dask computes on. A cluster of our `own_workers` ends with the block."""
-    try:
-        client = distributed.Client(address)
-    except (OSError, ValueError, TypeError, RuntimeError) as error:
-        raise ClusterError(
-            f"no scheduler answers at {address}: {root_cause(error)}; check the address, "
-            "and that both ends use the same TLS settings"
-        ) from error
-    with client, _ending(client) if own_workers else _visiting(client):
+    with (
+        # A client sets this too, but does not always take it back.
+        dask.config.set(scheduler="dask.distributed"),
+        _client(address) as client,
+        _ending(client) if own_workers else _visiting(client),
+    ):
         _wait_for_workers(client, address, own_workers or 1, timeout)
         _check_versions(client)
         values = {"daskproc": dask.config.get("daskproc", {})}
@@ -74,6 +74,25 @@ def root_cause(error: BaseException) -> str:
     while error.__cause__ is not None:
         error = error.__cause__
     return str(error) or type(error).__name__
+
+
+def _client(address: str) -> distributed.Client:
+    try:
+        client = distributed.Client(address)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise ClusterError(
+            f"no scheduler answers at {address}: {root_cause(error)}; check the address, "
+            "and that both ends use the same TLS settings"
+        ) from error
+    loop: Any = client.loop
+    loop.asyncio_loop.set_exception_handler(_report_unless_cut_short)
+    return client
+
+
+def _report_unless_cut_short(loop: AbstractEventLoop, context: dict[str, Any]) -> None:
+    """After Ctrl-C, the client's loop would print a traceback for each result it waited for."""
+    if not isinstance(context.get("exception"), AllExit):
+        loop.default_exception_handler(context)
 
 
 def _plugin_name(client: distributed.Client) -> str:
@@ -113,11 +132,6 @@ def _plain_errors(client: distributed.Client) -> Iterator[None]:
             f"workers died {error.allowed_failures + 1} times in task {error.task}, most likely "
             "for lack of memory; lower daskproc.memory (--memory), or give them more"
         ) from error
-    except KeyboardInterrupt:
-        # The client's own event loop would print a traceback for each wait that was cut short.
-        loop: Any = client.loop
-        loop.asyncio_loop.set_exception_handler(lambda *_: None)
-        raise
     except NoWorkerError as error:
         raise ClusterError("all workers are gone, and none came back") from error
     except (CancelledError, distributed.comm.CommClosedError) as error:

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import socket
 import sys
 
 import dask
@@ -80,6 +81,20 @@ def test_a_cluster_without_workers_is_not_waited_for_for_ever():
         pytest.raises(dp.DaskprocError, match="only 0 of 1 workers joined"),
     ):
         dp.scheduler(cluster.scheduler_address, timeout=0.2).__enter__()
+
+
+def test_dasks_choice_of_scheduler_comes_back_also_when_none_answers(local):
+    with socket.socket() as deaf, dask.config.set(scheduler="threads"):
+        with dp.scheduler(local.scheduler.address):
+            pass
+        assert dask.config.get("scheduler") == "threads"
+        deaf.bind(("127.0.0.1", 0))
+        with (
+            dask.config.set({"distributed.comm.timeouts.connect": "0.2s"}),
+            pytest.raises(dp.DaskprocError, match="no scheduler answers"),
+        ):
+            dp.scheduler(f"127.0.0.1:{deaf.getsockname()[1]}").__enter__()
+        assert dask.config.get("scheduler") == "threads"
 
 
 @pytest.mark.parametrize(
