@@ -10,7 +10,7 @@ demo: .venv/installed
 	$(BIN)/daskproc demo
 
 test: .venv/installed-dev
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
@@ -38,5 +38,5 @@ $(BIN)/python:
 
 .venv-mindspore/installed:
 	$(PYTHON) -m venv .venv-mindspore
-	.venv-mindspore/bin/python -m pip install --quiet mindspore==2.10.0
+	.venv-mindspore/bin/python -m pip install --quiet --no-compile mindspore==2.10.0
 	touch $@
