@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -62,6 +62,19 @@ class Backend(Protocol):
         Return (len(bounds), 3) counts of the keys below low, up to low and up to high; and for
         each row the keys strictly between the two, in any order.
         """
+
+
+@runtime_checkable
+class SkipsNan(Protocol):
+    """A backend that can count NaNs and select with one trip to memory."""
+
+    def skips_nan(self, length: int, dtype: np.dtype[Any], wanted: int) -> bool:
+        """Whether `select_numbers` takes such rows, with `wanted` ranks for each."""
+
+    def select_numbers(
+        self, rows: NDArray[Any], ranks: NDArray[np.int64]
+    ) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        """For each contiguous row with `n` numbers, the elements at `ranks[n]`; and each `n`."""
 
 
 @dataclass(frozen=True)

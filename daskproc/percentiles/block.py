@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import math
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from daskproc.backends import Backend, BackendChoice
+from daskproc.backends import Backend, BackendChoice, SkipsNan
 from daskproc.percentiles.request import Positions, Request, ranked_dtype
 from daskproc.percentiles.tiles import Mask, boxes, rankable, unmasked
 
 _TASKS_PER_THREAD = 4
+_ROWS_PER_RANK = 32  # from which a table of the ranks for every count of numbers pays
 
 
 def reduce_block(
@@ -47,11 +48,23 @@ def reduce_block(
         return part.reshape(length, -1).T if is_stack else part.reshape(-1, length)
 
     per_tile = max(1, backend.tile_bytes // (length * array.itemsize))
-    if where is None and not request.skip_nan and _is_ready(array, order):
+    is_ready = where is None and _is_ready(array, order)
+    skip_nan = request.skip_nan and array.dtype.kind in "fc"
+    at_most = 2 * len(request.quantiles)  # ranks in a slice
+    is_fused = (
+        skip_nan
+        and is_ready
+        and not is_stack
+        and result[0].size >= _ROWS_PER_RANK * at_most
+        and isinstance(backend, SkipsNan)
+        and backend.skips_nan(length, array.dtype, at_most)
+    )
+    if is_fused or (is_ready and not skip_nan):
         # Nothing is copied or read twice, so only the results need to stay in cache.
-        per_tile = max(per_tile, backend.tile_bytes // (64 * len(request.quantiles)))
+        per_tile = max(per_tile, backend.tile_bytes // (32 * len(request.quantiles)))
     ordered_result = result.transpose(0, *(1 + kept.index(axis) for axis in outer))
-    if_full = _wanted(request, np.array([length]), length, array.dtype.kind in "fc")
+    counts = np.arange(length + 1) if is_fused else np.array([length])
+    wanted = _wanted(request, counts, length, array.dtype.kind in "fc")
 
     def fill(tiles: list[tuple[slice, ...]]) -> None:
         for tile in tiles:
@@ -59,7 +72,10 @@ def reduce_block(
             valid = None if where is None else as_slices(where, by_axis)
             target = ordered_result[:, *tile]
             slices = rankable(as_slices(array, by_axis))
-            found = _reduce_slices(slices, valid, request, backend, if_full)
+            if is_fused:
+                found = _reduce_numbers(slices, request, cast(SkipsNan, backend), wanted)
+            else:
+                found = _reduce_slices(slices, valid, request, backend, wanted)
             target[...] = found.reshape(target.shape)
 
     tasks = 1 if threads == 1 else _TASKS_PER_THREAD * threads
@@ -134,4 +150,15 @@ def _reduce_slices(
         result = np.where(has_nan, np.nan, result)
     if not least:
         request.mark_empty(result, np.broadcast_to(counts == 0, len(slices)))
+    return result
+
+
+def _reduce_numbers(
+    rows: NDArray[Any], request: Request, backend: SkipsNan, by_count: _Wanted
+) -> NDArray[Any]:
+    """`_reduce_slices` without NaN, given what is wanted for each count of numbers."""
+    chosen, counts = backend.select_numbers(rows, by_count.ranks)
+    lower, upper = chosen.T[by_count.lower], chosen.T[by_count.upper]
+    result = request.combine(lower, upper, request.positions(counts))
+    request.mark_empty(result, counts == 0)
     return result

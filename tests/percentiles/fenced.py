@@ -36,6 +36,11 @@ def check_selection(ours, plain, slices):
         assert ours.select(slices, ranks).tobytes() == plain.select(slices, ranks).tobytes()
     if slices.dtype.kind == "f":
         np.testing.assert_equal(ours.count_nan(slices), plain.count_nan(slices))
+    if slices.dtype == "f4" and slices.shape[1] == 3001:
+        by_count = np.outer(np.arange(-1, 3001).clip(0), range(5)) // 4
+        chosen, counts = ours.select_numbers(slices, by_count)
+        np.testing.assert_equal(counts, 3001 - plain.count_nan(slices))
+        assert chosen.tobytes() == plain.select(slices, by_count[counts]).tobytes()
 
 
 def check_counting(ours, plain, values):

@@ -130,6 +130,21 @@ def test_empty_arrays(name, shape, axis, wrap):
         assert_agrees(quietly(getattr(dp, name), wrap(values), *q, axis), expected)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "f8"])
+@pytest.mark.parametrize(
+    ("q", "method"), [([0, 25, 50, 100], "lower"), ([99, 1, 1.01], "linear"), (100, "higher")]
+)
+def test_many_long_rows_with_any_share_of_nan(dtype, q, method):
+    rows = np.concatenate([sample(kind, (30, 701), dtype) for kind in KINDS])
+    shares = np.resize([0, 0.002, 0.05, 0.5, 0.9, 0.998, 1], (len(rows), 1))
+    rows[np.random.default_rng(0).random(rows.shape) < shares] = -np.nan
+    result = quietly(dp.nanpercentile, rows, q, 1, method=method, backend="numba")
+    one_by_one = [quietly(dp.nanpercentile, row, q, method=method) for row in rows]
+    np.testing.assert_array_equal(result, np.transpose(one_by_one))
+    if method != "linear":  # where NumPy overflows
+        np.testing.assert_array_equal(result, quietly(np.nanpercentile, rows, q, 1, method=method))
+
+
 def test_an_all_nan_slice_warns():
     with pytest.warns(RuntimeWarning, match="All-NaN slice"):
         result = dp.nanmedian([[np.nan, np.nan], [1, np.nan]], axis=1)

@@ -22,7 +22,7 @@ _CONVERTED = 1 << 18  # elements at a time
 
 
 class NumbaBackend:
-    tile_bytes = 4 << 20
+    tile_bytes = 8 << 20
 
     count_nan = staticmethod(counts.count_nan)
     count_digits = staticmethod(counts.count_digits)
@@ -38,11 +38,26 @@ class NumbaBackend:
             return _ascending(_select_in_frames, slices, ranks)
         return _select_in_rows(slices, ranks)
 
+    def skips_nan(self, length: int, dtype: np.dtype[Any], wanted: int) -> bool:
+        shortest = _LONGEST_LANEWISE_ROW.get(dtype.itemsize, _SHORTEST_FRAME)
+        return shortest < length < _SHORTEST_FRAME and wanted <= _MOST_BRACKETS
+
+    def select_numbers(
+        self, rows: NDArray[Any], ranks: NDArray[np.int64]
+    ) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        if _is_ascending(ranks):
+            return bracket.select_numbers(rows, ranks)
+        chosen, counts = bracket.select_numbers(rows, np.sort(ranks, axis=1))
+        places = np.argsort(np.argsort(ranks[counts], axis=1), axis=1)
+        return np.take_along_axis(chosen, places, axis=1), counts
+
 
 def _select_in_rows(rows: NDArray[Any], ranks: NDArray[np.int64]) -> NDArray[Any]:
+    if rows.dtype == np.float16:  # which NumPy is slow to widen
+        return from_keys(_converted(_select_in_rows, to_keys, rows, ranks), rows.dtype)
     if rows.itemsize < 4:
-        keys = _converted(_select_in_rows, lambda part: to_keys(part).astype("i4"), rows, ranks)
-        return from_keys(keys, rows.dtype)
+        wide = _converted(_select_in_rows, lambda part: part.astype("i4", "C"), rows, ranks)
+        return wide.astype(rows.dtype)
     if _fills_lanes(rows) and rows.shape[1] <= _LONGEST_LANEWISE_ROW[rows.itemsize]:
         return lanewise.select(rows, ranks)
     return _ascending(_by_brackets, rows, ranks)
@@ -81,11 +96,15 @@ def _brackets_for(ranks: NDArray[np.int64]) -> int:
     return max(sum(rank - 1 not in distinct for rank in distinct), len(distinct) // 2)
 
 
+def _is_ascending(ranks: NDArray[np.int64]) -> bool:
+    return ranks.ndim == 1 or bool((ranks[:, :-1] <= ranks[:, 1:]).all())
+
+
 def _ascending(
     select: thinning.Select, rows: NDArray[Any], ranks: NDArray[np.int64]
 ) -> NDArray[Any]:
     """Call `select` with ascending ranks for each row."""
-    if ranks.ndim == 1 or (ranks[:, :-1] <= ranks[:, 1:]).all():
+    if _is_ascending(ranks):
         return select(rows, np.broadcast_to(ranks, (len(rows), ranks.shape[-1])))
     order = np.argsort(ranks, axis=1)
     chosen = select(rows, np.take_along_axis(ranks, order, axis=1))

@@ -19,7 +19,14 @@ from daskproc.backends.keys import from_keys, key_dtype, key_map
 from daskproc.backends.simd import vector as v
 from daskproc.backends.simd.compiler import aligned, compiled, helper, inlined
 from daskproc.backends.simd.keying import Pointer, key_at, position_of, top_key
-from daskproc.backends.simd.passes import SLACK, collect, collect_three, is_constant, split
+from daskproc.backends.simd.passes import (
+    SLACK,
+    collect,
+    collect_three,
+    count_numbers,
+    is_constant,
+    split,
+)
 from daskproc.backends.simd.smallsort import LARGE, SMALL, sort_keys, sorted_key
 
 # A bracket's reach either side of its rank, in standard deviations. A miss costs another pass.
@@ -36,13 +43,31 @@ def select(rows: NDArray[Any], ranks: NDArray[np.int64]) -> NDArray[Any]:
         *(f"const {key}[:, :]", "int64", "int64", "const int64[:, :]"),
         *(f"{key}[:, ::1]", f"{key}[::1]", "int64"),
     )
-    capacity = max(4096, rows.shape[1] // 4)
     out = np.empty(ranks.shape, key)
-    # The workspace holds the sample, the network's keys and the buffers.
-    workspace = aligned((2 * LARGE + _BUFFERS * (capacity + SLACK),), key)
     ranks = ranks if ranks.strides[1] == ranks.itemsize else np.ascontiguousarray(ranks)
-    kernel(rows.view(key), *key_map(rows.dtype), ranks, out, workspace, capacity)
+    kernel(rows.view(key), *key_map(rows.dtype), ranks, out, *_workspace(rows))
     return from_keys(out, rows.dtype)
+
+
+def select_numbers(
+    rows: NDArray[Any], ranks: NDArray[np.int64]
+) -> tuple[NDArray[Any], NDArray[np.int64]]:
+    """For floats: `select` at `ranks[n]` in a row with `n` numbers, and each row's `n`."""
+    key = key_dtype(rows.dtype)
+    kernel = compiled(
+        _select_numbers,
+        *(f"const {key}[:, :]", "int64", "int64", "const int64[:, ::1]", "int64[::1]"),
+        *(f"{key}[:, ::1]", f"{key}[::1]", "int64"),
+    )
+    out, counts = np.empty((len(rows), ranks.shape[1]), key), np.empty(len(rows), np.int64)
+    kernel(rows.view(key), *key_map(rows.dtype), ranks, counts, out, *_workspace(rows))
+    return from_keys(out, rows.dtype), counts
+
+
+def _workspace(rows: NDArray[Any]) -> tuple[NDArray[Any], int]:
+    """Room for the sample, the network's keys and the buffers; and the capacity of a buffer."""
+    capacity = max(4096, rows.shape[1] // 4)
+    return aligned((2 * LARGE + _BUFFERS * (capacity + SLACK),), key_dtype(rows.dtype)), capacity
 
 
 @inlined
@@ -202,7 +227,7 @@ def select_row(
     while inner_start < inner_stop and ranks[inner_stop - 1] == size - 1:
         inner_stop -= 1
 
-    at_a, first_greatest = inner_start, inner_stop
+    at_a = inner_start
     while True:
         at_b = _next_group(ranks, at_a, inner_stop)
         at_c = _next_group(ranks, at_b, inner_stop)
@@ -229,17 +254,11 @@ def select_row(
             for at in range(edges[group], edges[group + 1]):
                 out[at] = at_first if ranks[at] == first else at_last
         at_a = edges[3]
-        if at_a < inner_stop and flip and greatest > top_key(row) - 2 * bias:
-            # There are NaNs, so the greatest number is not free, but a cheaper pass finds it.
-            numbers, largest, _ = split(row, size, flip, bias, top_key(row) - 2 * bias)
-            while at_a < inner_stop and ranks[inner_stop - 1] == numbers - 1:
-                inner_stop -= 1
-                out[inner_stop] = largest
         if at_a == inner_stop:
             break
     for at in range(inner_start):
         out[at] = least
-    for at in range(first_greatest, wanted):
+    for at in range(inner_stop, wanted):
         out[at] = greatest
 
 
@@ -259,3 +278,28 @@ def _select_rows(
             v.pointer_to(ranks[i]), ranks.shape[1], v.pointer_to(out[i]),
             v.pointer_to(workspace), capacity,
         )  # fmt: skip
+
+
+def _select_numbers(
+    rows: NDArray[Any],
+    flip: int,
+    bias: int,
+    ranks: NDArray[np.int64],
+    counts: NDArray[np.int64],
+    out: NDArray[Any],
+    workspace: NDArray[Any],
+    capacity: int,
+) -> None:
+    """Kernel. Counting finds each row in the cache, fetched while the one before was sifted."""
+    for i in range(rows.shape[0]):
+        row = v.pointer_to(rows[i])
+        count, greatest = count_numbers(row, rows.shape[1], flip, bias)
+        counts[i], wanted = count, ranks.shape[1]
+        while wanted and ranks[count, wanted - 1] == count - 1:
+            wanted -= 1
+            out[i, wanted] = greatest
+        if wanted:
+            select_row(
+                row, rows.shape[1], flip, bias, v.pointer_to(ranks[count]), wanted,
+                v.pointer_to(out[i]), v.pointer_to(workspace), capacity,
+            )  # fmt: skip

@@ -49,8 +49,7 @@ def _emit(builder: Any, runs: list[Any], size: int, pairs: Any) -> None:
     places = [(run, v.I64(number * width)) for run in runs for number in range(size)]
     registers = [v.emit_load(builder, *place) for place in places]
     for low, high in pairs:
-        both = registers[low], registers[high]
-        registers[low], registers[high] = v.emit_min(builder, *both), v.emit_max(builder, *both)
+        registers[low], registers[high] = v.emit_ordered(builder, registers[low], registers[high])
     for place, register in zip(places, registers, strict=True):
         v.emit_store(builder, *place, register)
 

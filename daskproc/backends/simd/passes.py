@@ -128,6 +128,24 @@ def is_constant(source: Pointer, size: int) -> bool:
 
 
 @helper
+def count_numbers(source: Pointer, size: int, flip: int, bias: int) -> tuple[int, int]:
+    """How many floats are not NaN, and the greatest key among those."""
+    width, top = v.lanes(source), top_key(source)
+    flips, biases = v.splat(source, flip), v.splat(source, bias)
+    first_nan = v.splat(source, top - 2 * bias + 1)
+    whole = size & -width
+    keys = keys_or_padding(source, whole, size, flips, biases)  # the top key is a NaN's
+    count = v.tally(v.splat(source, 0), keys < first_nan)
+    greatest = v.where(keys < first_nan, keys, v.splat(source, ~top))
+    for index in range(0, whole, width):
+        keys = keyed(v.load(source, index), flips, biases)
+        is_number = keys < first_nan
+        count = v.tally(count, is_number)
+        greatest = v.where(is_number, v.maximum(greatest, keys), greatest)
+    return v.lane_sum(count), v.lane_max(greatest)
+
+
+@helper
 def split(source: Pointer, size: int, flip: int, bias: int, pivot: int) -> Triple:
     """Count the keys up to `pivot`, and find the nearest key on each side of the cut.
 

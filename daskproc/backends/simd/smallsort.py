@@ -32,8 +32,7 @@ def _exchange(builder: Any, registers: list[Any], pattern: int) -> None:
         partner = registers[that]
         if lane_pattern:
             partner = v.shuffle(builder, partner, partner, swap)
-        small = v.emit_min(builder, registers[this], partner)
-        large = v.emit_max(builder, registers[this], partner)
+        small, large = v.emit_ordered(builder, registers[this], partner)
         if lane_pattern:
             registers[that] = v.shuffle(builder, small, large, [keep_large[i] for i in swap])
             registers[this] = v.shuffle(builder, small, large, keep_small)

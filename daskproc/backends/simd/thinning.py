@@ -27,7 +27,7 @@ _STRETCH = 8192  # elements, so that 16-bit lanes can count them
 _SLACK = _STRETCH + 128
 _PREFETCH_BYTES = 8192
 _DRAWS_AHEAD = 32
-_BATCH = 1 << 25  # elements
+_BATCH = 1 << 24  # elements
 
 
 def select(

@@ -113,6 +113,19 @@ def emit_max(builder: Any, left: Any, right: Any) -> Any:
     return call(builder, f"llvm.smax.{mangled(left.type)}", left.type, left, right)
 
 
+def emit_ordered(builder: Any, left: Any, right: Any) -> tuple[Any, Any]:
+    """The smaller and the larger of each lane: one comparison of a sorting network."""
+    small = emit_min(builder, left, right)
+    if not TARGET.has_masks:
+        return small, emit_max(builder, left, right)
+    # Intel has one unit for 512-bit min and max, but two for logic. The larger is what remains of
+    # left ^ right without the smaller, which is a single instruction with truth table 0x96.
+    words = ir.VectorType(I32, 16)
+    three = (builder.bitcast(vector, words) for vector in (left, right, small))
+    large = call(builder, "llvm.x86.avx512.pternlog.d.512", words, *three, I32(0x96))
+    return small, builder.bitcast(large, left.type)
+
+
 def _mask_bits(builder: Any, mask: Any) -> Any:
     return builder.zext(builder.bitcast(mask, ir.IntType(mask.type.count)), I64)
 
