@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
@@ -22,6 +23,8 @@ from daskproc.tomo.scan import Scan
 _LEAST_TRANSMISSION = 1e-6
 # So many elements stay in the cache from one pass over them to the next.
 _CACHED_SIZE = 1 << 17
+# NumPy corrects fewer elements sooner than a kernel is loaded.
+_WORTH_A_KERNEL = 1 << 26
 
 
 def normalize(
@@ -60,7 +63,8 @@ def normalize(
         PointwiseSource(partial(np.asarray, dtype=precision), dark, (), precision),
         PointwiseSource(partial(_beam, precision=precision), flat, (dark,), precision),
     )
-    correct = partial(_correct, minus_log=bool(minus_log))
+    is_large = math.prod(projections.shape) >= _WORTH_A_KERNEL
+    correct = partial(_correct, minus_log=bool(minus_log), is_large=is_large)
     source = PointwiseSource(correct, projections._source, operands, np.dtype(np.float32))
     return replace(projections, _source=source)
 
@@ -101,10 +105,32 @@ def _beam(flat: NDArray[Any], dark: NDArray[Any], precision: np.dtype[Any]) -> N
 
 
 def _correct(
+    block: NDArray[Any], dark: NDArray[Any], beam: NDArray[Any], minus_log: bool, is_large: bool
+) -> NDArray[np.float32]:
+    if not (is_large and _suits_kernel(block, beam)):
+        return _with_numpy(block, dark, beam, minus_log)
+    from daskproc.backends.simd import flatfield
+
+    counts = np.ascontiguousarray(block).reshape(-1, beam.size)
+    result = flatfield.correct(counts, dark.ravel(), beam.ravel())
+    if minus_log:
+        for start in range(0, result.size, _CACHED_SIZE):
+            _minus_log(result.ravel()[start : start + _CACHED_SIZE])
+    return result.reshape(block.shape)
+
+
+def _suits_kernel(block: NDArray[Any], beam: NDArray[Any]) -> bool:
+    """Whether `block` is whole images of a type that detectors give, corrected in float32."""
+    is_usual = block.dtype in (np.uint8, np.uint16, np.int16, np.float32) and block.flags.aligned
+    is_stack = block.size > 0 and beam.shape == (1, *block.shape[1:])
+    return is_usual and is_stack and type(block) is np.ndarray
+
+
+def _with_numpy(
     block: NDArray[Any], dark: NDArray[Any], beam: NDArray[Any], minus_log: bool
 ) -> NDArray[np.float32]:
     result = np.empty(block.shape, np.float32)
-    has_dead_pixels = not beam.all()
+    has_dead_pixels = (beam == 0).any()
     parts = np.nditer(
         [block, dark, beam, result],
         ["external_loop", "buffered", "zerosize_ok"],
@@ -120,6 +146,10 @@ def _correct(
             if has_dead_pixels:
                 np.copyto(out, 1, where=scale == 0)
             if minus_log:
-                np.log(np.maximum(out, _LEAST_TRANSMISSION, out=out), out=out)
-                np.subtract(0, out, out=out)  # unlike negation, this never gives -0
+                _minus_log(out)
     return result
+
+
+def _minus_log(values: NDArray[Any]) -> None:
+    np.log(np.maximum(values, _LEAST_TRANSMISSION, out=values), out=values)
+    np.subtract(0, values, out=values)  # unlike negation, this never gives -0

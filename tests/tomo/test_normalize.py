@@ -130,3 +130,18 @@ def test_bad_scans():
     ]:
         with pytest.raises(dp.DaskprocError, match=message):
             dp.tomo.normalize(scan)
+
+
+@pytest.mark.parametrize("minus_log", [False, True])
+@pytest.mark.parametrize("dtype", ["uint16", "float32"])
+def test_the_kernel_for_large_scans_gives_the_same_bits(dtype, minus_log, monkeypatch):
+    projections, flats, darks = (np.tile(stack, (1, 1, 11)) for stack in stacks(dtype))
+    flats[:, 1, 2] = darks[:, 1, 2] = 100
+    if dtype == "float32":
+        projections[3, 1, 2:6] = np.nan, np.inf, -np.inf, 1e-44
+    scan = scan_of(projections, flats, darks)
+    plain = dp.tomo.normalize(scan, minus_log=minus_log).compute()
+    monkeypatch.setattr("daskproc.tomo.correction._WORTH_A_KERNEL", 0)
+    large = dp.tomo.normalize(scan, minus_log=minus_log)
+    for part in (np.s_[:], np.s_[3], np.s_[:, 1], np.s_[::2, ::-1, 1:9], np.s_[:, 1, 2], np.s_[:0]):
+        assert large[part].compute().tobytes() == plain[part].tobytes()
