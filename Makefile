@@ -38,5 +38,5 @@ $(BIN)/python:
 
 .venv-mindspore/installed:
 	$(PYTHON) -m venv .venv-mindspore
-	.venv-mindspore/bin/python -m pip install --quiet --no-compile mindspore==2.10.0
+	.venv-mindspore/bin/python -m pip install --quiet mindspore==2.10.0
 	touch $@

@@ -105,6 +105,14 @@ WORKLOADS = [
 ]
 
 
+def best_recipe(workload: Workload) -> dict[str, Any]:
+    data = workload.make(np.random.default_rng(0), workload.shape)
+    recipes = workload.recipes(data)
+    trial = race(recipes, repeats=1)
+    best = min(trial, key=trial.__getitem__)
+    return {"name": best, "recipe": data.size / race({best: recipes[best]}, repeats=7)[best] / 1e6}
+
+
 def measure(workload: Workload) -> dict[str, Any]:
     """Millions of elements a second for each contender, once all are seen to agree."""
     data = workload.make(np.random.default_rng(0), workload.shape)
@@ -137,7 +145,7 @@ def recipe_without_avx512(number: int) -> dict[str, Any]:
 
 def main(words: list[str]) -> None:
     if words[:1] == ["--json"]:
-        print(json.dumps(measure(WORKLOADS[int(words[1])])))
+        print(json.dumps(best_recipe(WORKLOADS[int(words[1])])))
         return
     print(f"{hardware()}\nOne thread, millions of elements a second, best of 7.\n")
     columns = ["Workload", "Shape", "daskproc", "Best recipe", "np.percentile", "Floor"]

@@ -1,7 +1,7 @@
 """`daskproc export --normalize --sample random` beside today's way, in time and peak memory.
 
 Each runs in a process of its own, on all cores. "Job" leaves out starting Python and importing
-MindSpore; "process" does not. The peer needs `make mindspore`.
+Dask, h5py, and Numba or MindSpore; "process" does not. The peer needs `make mindspore`.
 """
 
 from __future__ import annotations
@@ -18,21 +18,39 @@ import time
 from pathlib import Path
 
 import dask
+import h5py
 import numpy as np
 
 import daskproc as dp
 from benchmarks.harness import hardware, print_row
-from daskproc.tomo.phantom import write_phantom
+from daskproc.tomo.phantom import lay_out, write_phantom
 
 MINDSPORE = Path(__file__).parent.parent / ".venv-mindspore/bin/python"
 STORAGE = {"plain": {}, "gzip": {"compression": "gzip", "compression_opts": 1, "shuffle": True}}
 FRAME = (1080, 1280)
 SHARDS = 4
+DISTINCT_PROJECTIONS = 61
+DASKPROC = "import dask.array, distributed, h5py, numba, daskproc.cli; daskproc.cli.main()"
 # A child's peak memory starts at its parent's, so a small process stands between.
 METER = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
 )
+
+
+def write_scan(path: Path, count: int, storage: dict[str, object]) -> None:
+    """A phantom whose projections repeat, which spares most of the wait for it."""
+    short = path.with_suffix(".short")
+    write_phantom(short, (DISTINCT_PROJECTIONS, *FRAME), **storage)
+    with h5py.File(short) as source, h5py.File(path, "w") as file:
+        keys, images = source["entry/data/image_key"][()], source["entry/data/data"]
+        frames = [*np.flatnonzero(keys != 0), *np.resize(np.flatnonzero(keys == 0), count)]
+        copy = lay_out(file, keys[frames], np.linspace(0, 180, len(frames)), FRAME, storage)
+        for number, frame in enumerate(frames):
+            copy.id.write_direct_chunk(
+                (number, 0, 0), images.id.read_direct_chunk((frame, 0, 0))[1]
+            )
+    short.unlink()
 
 
 def measure(command: list[object]) -> np.ndarray:
@@ -75,7 +93,7 @@ def compare(scan: Path, ids: np.ndarray, folder: Path, repeats: int) -> dict[str
     np.save(folder / "ids.npy", ids)
     commands = {
         "daskproc": [
-            *(sys.executable, "-m", "daskproc", "export", scan, out, "--normalize", "--json"),
+            *(sys.executable, "-c", DASKPROC, "export", scan, out, "--normalize", "--json"),
             *("--sample", "random", "--num-samples", len(ids), "--shards", SHARDS),
         ],
         "peer": [
@@ -118,7 +136,7 @@ def main() -> None:
         ):
             scan = Path(options.scans or scans, f"{storage}-{count}.nxs")
             if not scan.exists():
-                write_phantom(scan, (count, *FRAME), **STORAGE[storage])
+                write_scan(scan, count, STORAGE[storage])
             best = compare(scan, ids, Path(folder), options.repeats)
             floor = plain_write(Path(folder, "plain"), len(ids) * 4 * int(np.prod(FRAME)))
         cells = [c for j, p, m in best.values() for c in (f"{j:.2f} s", f"{p:.2f} s", f"{m:.0f}")]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+import gc
 import sys
 import warnings
 from importlib import import_module
@@ -29,6 +31,8 @@ def daskproc() -> None:
 def main() -> None:
     """Run a command. A user's mistake gets one line and a non-zero exit, not a traceback."""
     warnings.formatwarning = lambda message, *_, **__: f"warning: {message}\n"
+    # Or Python would search all of Dask's and Numba's objects for garbage as it exits.
+    atexit.register(gc.freeze)
     try:
         sys.exit(daskproc.main(prog_name="daskproc", standalone_mode=False))
     except click.exceptions.NoArgsIsHelpError as error:

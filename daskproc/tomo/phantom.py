@@ -40,7 +40,7 @@ def write_phantom(path: Path, shape: tuple[int, int, int], **storage: Any) -> No
     dark[rng.random(dark.shape) < 2e-4] = 20000  # hot pixels
 
     with h5py.File(path, "w-") as file:
-        images = _lay_out(file, keys, angles, (height, width), storage)
+        images = lay_out(file, keys, angles, (height, width), storage)
         for number, (key, angle) in enumerate(zip(keys, angles, strict=True)):
             photons = beam * (key != KEYS["darks"])
             if key == KEYS["projections"]:
@@ -58,7 +58,7 @@ def _attenuation(degrees: float, rows: NDArray[Any], columns: NDArray[Any]) -> N
     return total
 
 
-def _lay_out(
+def lay_out(
     file: h5py.File,
     keys: NDArray[Any],
     angles: NDArray[Any],
