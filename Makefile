@@ -18,8 +18,8 @@ lint: .venv/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# BENCH names a file in benchmarks/.
-bench: .venv/installed
+# BENCH names a file in benchmarks/. The peers of all but the first come with the tests' packages.
+bench: .venv/installed$(if $(filter-out kernels,$(BENCH)),-dev)
 	$(BIN)/python -m benchmarks.$(BENCH)
 
 # MindSpore is a peer for tests and benchmarks. It pins its own NumPy, so it lives apart.

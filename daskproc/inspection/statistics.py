@@ -76,6 +76,12 @@ def stats(
     return replace(result, percentiles=dict(zip(levels, found, strict=True)))
 
 
+def stats_at_once(block: NDArray[Any]) -> Stats:
+    """The statistics of one frame in memory, for which a graph would cost more than the work."""
+    survey = Survey(measured_dtype(block.dtype), block.size)
+    return _as_stats(survey.run(block, None, tuple(range(block.ndim))), None, "")
+
+
 def stats_together(arrays: Sequence[da.Array], local: bool) -> list[Stats]:
     """The statistics of each of `arrays`, in one computation, so that they share their reads."""
     if not all(array.size for array in arrays):

@@ -148,8 +148,7 @@ function drawImage(drawing, width) {
     const step = drawing.steps[axis];
     return `${(100 * step * Math.ceil((stop - start) / step)) / (stop - start)}%`;
   });
-  const bytes = new Uint8Array(drawing.png.buffer, drawing.png.byteOffset, drawing.png.byteLength);
-  const href = `data:image/png;base64,${btoa(Array.from(bytes, (b) => String.fromCharCode(b)).join(""))}`;
+  const href = `data:image/png;base64,${drawing.png}`;
   // Sharp pixels, unless the box is too small for them all: a NaN's might be among those dropped.
   const fits = [y, x].every((s, axis) => s.end - s.start + 1 >= (s.high - s.low) / drawing.steps[axis]);
   const style = `image-rendering:${fits ? "pixelated" : "auto"}`;

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import base64
 import io
 import math
+import zlib
 from typing import Any
 
 import matplotlib
@@ -12,9 +14,11 @@ from matplotlib.colors import to_rgb
 from numpy.typing import NDArray
 from PIL import Image
 
+from daskproc.backends.binning import bin_edges, bin_rows
 from daskproc.frames import Frames
-from daskproc.inspection import stats
+from daskproc.inspection.measuring import measured_dtype
 from daskproc.inspection.result import number_text
+from daskproc.inspection.statistics import stats_at_once
 from daskproc.percentiles.api import percentile
 from daskproc.pictures import reduction
 
@@ -31,7 +35,7 @@ class Scene:
         self._frames, self.number = frames, number
         self._frame = frames[number]
         self._values = reduction.drawable(self._frame)
-        self._stats = stats(self._frame)
+        self._stats = stats_at_once(self._frame)
         self._finite = reduction.finite_values(self._values)
 
     def limits(self, contrast: tuple[float, float]) -> Limits:
@@ -93,8 +97,10 @@ class Scene:
             width = math.ceil((high - low + 1) / bins)
             bins = math.ceil((high - low + 1) / width)
             low, high = low - 0.5, low - 0.5 + bins * width
-        counts = stats(self._finite, bins=bins, range=(low, high)).to_dict()["histogram"]["counts"]
-        return {"counts": counts, "range": [low, high]}
+        values = np.require(self._finite, measured_dtype(self._finite.dtype), "AC")
+        edges = bin_edges(bins, low, high, values.dtype)
+        (counts,) = bin_rows(values, np.array([values.size]), edges, values.size)
+        return {"counts": counts.tolist(), "range": [low, high]}
 
 
 def _text(value: Any) -> str:
@@ -117,8 +123,9 @@ def _image(values: NDArray[Any], limits: Limits, palette: NDArray[np.uint8]) -> 
         shades[has(small)] = entry
     image, png = Image.fromarray(shades), io.BytesIO()
     image.putpalette(palette.tobytes())
-    image.save(png, "PNG", compress_level=1)
-    return {"png": png.getvalue(), "steps": steps, "aspect": reduction.aspect_ratio(values.shape)}
+    image.save(png, "PNG", compress_type=zlib.Z_RLE)  # the quickest that zlib has
+    text = base64.b64encode(png.getvalue()).decode()
+    return {"png": text, "steps": steps, "aspect": reduction.aspect_ratio(values.shape)}
 
 
 def _line(values: NDArray[Any]) -> dict[str, Any]:

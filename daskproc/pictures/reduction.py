@@ -80,11 +80,14 @@ def binned(image: NDArray[Any], steps: tuple[int, ...]) -> NDArray[np.float64]:
     for step in steps:
         boxes = math.ceil(len(image) / step)
         total = np.zeros((boxes, image.shape[1]))
+        # Doubles are scaled before the sum, which could otherwise overflow into a false infinity.
+        is_wide = image.dtype.itemsize >= 8
         with np.errstate(invalid="ignore"):
             for offset in range(min(step, len(image))):
                 rows = image[offset::step]
-                # Scaled before the sum, which could otherwise overflow into a false infinity.
-                total[: len(rows)] += np.multiply(rows, 1 / step, dtype=np.float64)
+                total[: len(rows)] += np.multiply(rows, 1 / step, dtype=float) if is_wide else rows
+        if not is_wide:
+            total /= step
         total[-1] *= step / (len(image) - (boxes - 1) * step)
         image = total.T
     return image

@@ -3,6 +3,7 @@
 import io
 import json
 import threading
+from base64 import b64decode
 
 import dask
 import dask.array as da
@@ -31,7 +32,7 @@ def settled(explorer):
 
 
 def pixels(explorer):
-    return np.asarray(Image.open(io.BytesIO(explorer._drawing["png"])).convert("RGB"))
+    return np.asarray(Image.open(io.BytesIO(b64decode(explorer._drawing["png"]))).convert("RGB"))
 
 
 def statistics(explorer):
@@ -107,7 +108,7 @@ def test_awkward_data_is_drawn_from_valid_json(values, explore):
     explorer = settled(explore(values))
     assert explorer.error == ""
     assert "error" not in explorer._plot
-    json.dumps([{**explorer._drawing, "png": None}, explorer._plot], allow_nan=False)
+    json.dumps([explorer._drawing, explorer._plot], allow_nan=False)
 
 
 def test_a_step_reads_one_frame_and_the_plot_of_large_data_waits(explore, monkeypatch):
