@@ -67,6 +67,8 @@ def prepare_server(timeout: float) -> None:
     nanny = logging.getLogger("distributed.nanny")
     nanny.setLevel(logging.WARNING)
     nanny.addFilter(lambda record: record.levelno == logging.WARNING)
+    # A worker that is slow to close has no work left to lose.
+    nanny.addFilter(lambda record: "still alive" not in record.getMessage())
 
 
 def root_cause(error: BaseException) -> str:
