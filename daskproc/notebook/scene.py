@@ -97,7 +97,7 @@ class Scene:
             width = math.ceil((high - low + 1) / bins)
             bins = math.ceil((high - low + 1) / width)
             low, high = low - 0.5, low - 0.5 + bins * width
-        values = np.require(self._finite, measured_dtype(self._finite.dtype), "AC")
+        values = np.require(self._finite, measured_dtype(self._finite.dtype), ["A", "C"])
         edges = bin_edges(bins, low, high, values.dtype)
         (counts,) = bin_rows(values, np.array([values.size]), edges, values.size)
         return {"counts": counts.tolist(), "range": [low, high]}
