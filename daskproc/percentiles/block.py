@@ -159,6 +159,9 @@ def _reduce_numbers(
     """`_reduce_slices` without NaN, given what is wanted for each count of numbers."""
     chosen, counts = backend.select_numbers(rows, by_count.ranks)
     lower, upper = chosen.T[by_count.lower], chosen.T[by_count.upper]
-    result = request.combine(lower, upper, request.positions(counts))
+    at = by_count.at
+    if at.weight is not None:
+        at = at._replace(weight=at.weight[:, counts])
+    result = request.combine(lower, upper, at)
     request.mark_empty(result, counts == 0)
     return result
