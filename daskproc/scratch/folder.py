@@ -15,9 +15,15 @@ from dask.utils import format_bytes
 
 from daskproc.errors import WriteError
 
-# Waits for a line, or for our process to end in any way. Tasks that were running when a job failed
-# may each add a file while the folder goes, hence the second try.
-_REMOVER = 'trap "" HUP INT TERM; read _; rm -rf -- "$1" || { sleep 1; rm -rf -- "$1"; }'
+# Waits for a line, or for our process to end in any way. Tasks may still be running then. The
+# rename keeps them from moving a half removed output into place. A call that had already found the
+# folder may add one last file, hence the second try.
+_REMOVER = """
+trap "" HUP INT TERM
+read _
+mv -- "$1" "$1-gone"
+rm -rf -- "$1" "$1-gone" || { sleep 1; rm -rf -- "$1" "$1-gone"; }
+"""
 
 
 class Folder:
