@@ -22,12 +22,18 @@ def compute(collection: Any, label: str, *, local: bool = False) -> Any:
     """Compute `collection`, or a tuple of them. A terminal or a notebook gets a progress bar.
 
     `local` keeps the work in this process, where its data is, even if there is a cluster.
+    On every scheduler, the job's temporary folders are gone when this returns.
     """
-    bar = _new_bar(label)
-    if bar is None:
-        return watch(collection, None, local=local)
-    with bar:
-        return watch(collection, partial(_advance, bar), local=local)
+    if (bar := _new_bar(label)) is None:
+        result = watch(collection, None, local=local)
+    else:
+        with bar:
+            result = watch(collection, partial(_advance, bar), local=local)
+    if not local and (client := active_client()):
+        from daskproc.scratch.cluster import wait_for_removals
+
+        wait_for_removals(client)
+    return result
 
 
 def watch(collection: Any, report: Report | None, *, local: bool = False) -> Any:

@@ -12,6 +12,7 @@ import dask
 import pytest
 
 ROOT = Path(__file__).parent.parent
+LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
 
 
 def need(present, reason):

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import asyncio
-import shutil
 from pathlib import Path
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from dask.typing import Key
 from distributed import Client, Scheduler, SchedulerPlugin, Worker
@@ -14,11 +14,23 @@ from distributed.protocol.pickle import dumps
 from daskproc.errors import WriteError
 from daskproc.scratch.folder import Folder
 
+_removals: WeakKeyDictionary[Scheduler, set[asyncio.Task[None]]] = WeakKeyDictionary()
+
 
 def path_owned_by_scheduler(worker: Worker, proposal: Path) -> Path:
     """The path for the running task's folder. A repeated task gets its first path back."""
     with Client(worker.scheduler.address, set_as_default=False, security=worker.security) as client:
         return client.run_on_scheduler(_watch, worker.get_current_task(), proposal)
+
+
+def wait_for_removals(client: Client) -> None:
+    """A job's folders start to go when its last task ends, which is when its result is sent."""
+    client.run_on_scheduler(_removed)
+
+
+async def _removed(dask_scheduler: Scheduler) -> None:
+    if under_way := _removals.get(dask_scheduler):
+        await asyncio.wait(under_way)
 
 
 def _watch(key: Key, proposal: Path, dask_scheduler: Scheduler) -> Path:
@@ -56,12 +68,18 @@ class _Watcher(SchedulerPlugin):
     def _retire(self) -> None:
         if self.scheduler.plugins.get(self.name) is self:
             self.scheduler.remove_plugin(self.name)
-            self.scheduler.loop.add_callback(self._remove)
+            under_way = _removals.setdefault(self.scheduler, set())
+            under_way.add(removal := asyncio.create_task(self._remove()))
+            removal.add_done_callback(under_way.discard)
 
     async def _remove(self) -> None:
         path, workers = self.folder.path, list(self.scheduler.workers)
         if workers and not path.exists():  # the scheduler may not see the workers' disk
-            call = {"function": dumps(shutil.rmtree), "args": dumps((path, True))}
+            call = {"function": dumps(_remove_here), "args": dumps((path,))}
             message = {"op": "run", "kwargs": dumps({}), "wait": True, **call}
             await self.scheduler.broadcast(msg=message, workers=workers[:1], on_error="ignore")
         await asyncio.to_thread(self.folder.remove)
+
+
+async def _remove_here(path: Path) -> None:
+    await asyncio.to_thread(Folder(path, owner=True).remove)

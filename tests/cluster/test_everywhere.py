@@ -14,6 +14,7 @@ import pytest
 import daskproc as dp
 from tests.cluster import jobs
 from tests.cluster.launch import mpiexec, run
+from tests.support import LOOPBACK
 
 
 @pytest.fixture(params=["numba", "opencl"])
@@ -61,8 +62,7 @@ def test_processes(scan, expected, backend, pool, tmp_path):
 
 @pytest.fixture(scope="module")
 def cluster():
-    listening = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
-    with distributed.LocalCluster(n_workers=2, threads_per_worker=2, **listening) as cluster:
+    with distributed.LocalCluster(n_workers=2, threads_per_worker=2, **LOOPBACK) as cluster:
         yield cluster
 
 

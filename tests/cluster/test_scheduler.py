@@ -13,6 +13,7 @@ import pytest
 import daskproc as dp
 from daskproc import settings
 from daskproc.settings.folders import require_shared
+from tests.support import LOOPBACK
 
 
 def setting_on_workers(client):
@@ -75,9 +76,8 @@ def test_a_folder_that_workers_do_not_share_is_found(local, tmp_path, monkeypatc
 
 
 def test_a_cluster_without_workers_is_not_waited_for_for_ever():
-    options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
     with (
-        distributed.LocalCluster(n_workers=0, **options) as cluster,
+        distributed.LocalCluster(n_workers=0, **LOOPBACK) as cluster,
         pytest.raises(dp.DaskprocError, match="only 0 of 1 workers joined"),
     ):
         dp.scheduler(cluster.scheduler_address, timeout=0.2).__enter__()

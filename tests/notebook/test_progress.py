@@ -8,6 +8,7 @@ from distributed import Client
 
 import daskproc as dp
 from daskproc import progress
+from tests.support import LOOPBACK
 
 
 class Terminal(io.StringIO):
@@ -17,8 +18,7 @@ class Terminal(io.StringIO):
 
 @pytest.fixture(scope="module")
 def client():
-    loopback = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
-    with Client(processes=False, threads_per_worker=1, set_as_default=False, **loopback) as client:
+    with Client(processes=False, threads_per_worker=1, set_as_default=False, **LOOPBACK) as client:
         yield client
 
 

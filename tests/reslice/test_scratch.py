@@ -18,7 +18,7 @@ from distributed import Client, LocalCluster
 import daskproc as dp
 from daskproc.reslice import choose_route, regroup, reread, route, when_done
 from tests.reslice.fakes import CUBE, PROJECTIONS, SINOGRAMS, Census, leftovers, slowly, wait_until
-from tests.support import ROOT
+from tests.support import LOOPBACK, ROOT
 
 
 def sinograms(before=None):
@@ -179,9 +179,8 @@ def test_on_a_cluster(scratch, tmp_path, monkeypatch):
         return block
 
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
-    address = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
     with (
-        LocalCluster(n_workers=2, threads_per_worker=1, **address) as cluster,
+        LocalCluster(n_workers=2, threads_per_worker=1, **LOOPBACK) as cluster,
         Client(cluster),
     ):
         array = sinograms()

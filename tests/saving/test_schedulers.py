@@ -1,15 +1,24 @@
-"""The same bytes on every scheduler, and nothing left behind by a job that is killed."""
+"""The same bytes on every scheduler, and nothing left behind by a job, however it ends."""
 
+import os
+import shutil
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import dask
+import distributed
 import numpy as np
+import pytest
 
 import daskproc as dp
+from daskproc.saving.destination import Destination
+from daskproc.scratch.folder import Folder
 from tests.reslice.fakes import CUBE, wait_until
 from tests.saving.support import NAMES, contents, labelled, read_plainly
-from tests.support import snapshot
+from tests.support import LOOPBACK, snapshot
 
 
 def test_the_same_bytes_on_threads_processes_and_a_cluster(tmp_path):
@@ -31,6 +40,59 @@ def test_the_same_bytes_on_threads_processes_and_a_cluster(tmp_path):
             assert save_all("processes") == wanted
         with dp.scheduler("local"):
             assert save_all("cluster") == wanted
+
+
+def test_a_save_on_a_cluster_returns_once_its_folder_is_gone(tmp_path, monkeypatch):
+    remove = Folder.remove
+    monkeypatch.setattr(Folder, "remove", lambda folder: time.sleep(1) or remove(folder))
+    with distributed.Client(n_workers=1, processes=False, **LOOPBACK):
+        path = dp.save(CUBE, tmp_path / "out.h5")
+        assert list(tmp_path.iterdir()) == [path]
+
+
+def test_a_worker_removes_the_folder_that_the_scheduler_cannot_see(tmp_path, monkeypatch):
+    # The scheduler runs in this process, and the worker in one that is not patched.
+    monkeypatch.setattr("daskproc.scratch.folder._REMOVER", "read _")
+    exists = Path.exists
+    monkeypatch.setattr(Path, "exists", lambda path: ".daskproc-" not in path.name and exists(path))
+    with distributed.Client(n_workers=1, **LOOPBACK):
+        path = dp.save(CUBE, tmp_path / "out.h5")
+        assert list(tmp_path.iterdir()) == [path]
+    np.testing.assert_array_equal(read_plainly(path), CUBE)
+
+
+HALTING_RM = """#!/bin/sh
+find out/.daskproc-* -name 'c.*' -delete
+touch halfway
+until [ -e tried ]; do sleep 0.02; done
+exec {rm} "$@"
+"""
+
+
+def test_a_job_that_stops_as_it_commits_brings_no_half_removed_output(tmp_path, monkeypatch):
+    def receive_late(*arguments, receive=Destination.receive):
+        (tmp_path / "committing").touch()
+        wait_until((tmp_path / "halfway").exists)
+        try:
+            receive(*arguments)
+        finally:
+            (tmp_path / "tried").touch()
+
+    def stop():
+        wait_until((tmp_path / "committing").exists)
+        raise ZeroDivisionError
+
+    path = dp.save(CUBE, tmp_path / "out/out.zarr")
+    (tmp_path / "rm").write_text(HALTING_RM.format(rm=shutil.which("rm")))
+    (tmp_path / "rm").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(Destination, "receive", receive_late)
+    job = dp.save(CUBE + 1, path, overwrite=True, compute=False)
+    with ThreadPoolExecutor(2) as pool, pytest.raises(ZeroDivisionError):
+        dask.compute(job, dask.delayed(stop)(), scheduler="threads", pool=pool)
+    np.testing.assert_array_equal(read_plainly(path), CUBE)
+    assert list(path.parent.iterdir()) == [path]
 
 
 def test_a_killed_job_leaves_what_was_there(tmp_path):
