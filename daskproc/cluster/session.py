@@ -47,6 +47,9 @@ def connected(address: str, timeout: float, own_workers: int = 0) -> Iterator[di
         _ending(client) if own_workers else _visiting(client),
     ):
         _wait_for_workers(client, address, own_workers or 1, timeout)
+        if own_workers:
+            # A nanny restarts its worker only after its own start, and it answers no sooner.
+            client.run(os.getpid, nanny=True)
         _check_versions(client)
         values = {"daskproc": dask.config.get("daskproc", {})}
         client.register_plugin(_Settings(values), name=_plugin_name(client))

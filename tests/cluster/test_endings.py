@@ -44,7 +44,10 @@ def test_local_workers_that_cannot_start(phantom, tmp_path):
 def test_a_script_under_mpi_outlives_a_worker_but_not_its_own_exception(tmp_path):
     (tmp_path / "job.py").write_text(
         """
-import os, dask, daskproc as dp
+import os, dask, distributed, daskproc as dp
+
+# The scheduler hears of the worker well before its nanny does.
+distributed.nanny.WorkerProcess._init_msg_interval *= 80
 
 def die_once():
     if not os.path.exists("died"):
