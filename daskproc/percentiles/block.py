@@ -149,6 +149,7 @@ def _reduce_slices(
     if wanted.last is not None and (has_nan := np.isnan(chosen[wanted.last])).any():
         result = np.where(has_nan, np.nan, result)
     if not least:
+        result = result.astype(request.dtype, copy=False)
         request.mark_empty(result, np.broadcast_to(counts == 0, len(slices)))
     return result
 

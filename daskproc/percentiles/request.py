@@ -58,10 +58,10 @@ class Request:
         return Positions(lower, np.clip(floor + 1, 0, last), weight)
 
     def combine(self, lower: NDArray[Any], upper: NDArray[Any], at: Positions) -> NDArray[Any]:
-        """The results, given the elements at the ranks of `at`."""
+        """The results, given the elements at the ranks of `at`, yet to be cast to `dtype`."""
         with np.errstate(over="ignore", invalid="ignore"):
             if self.method == "median":
-                return _mean(lower, upper, at, self.dtype)
+                return _mean(lower, upper, at)
             if at.weight is None:
                 return lower
             return _interpolate(lower, upper, at.weight.astype(self.dtype), self.dtype)
@@ -163,14 +163,12 @@ def _interpolate(
     return result.astype(dtype, copy=False)
 
 
-def _mean(
-    lower: NDArray[Any], upper: NDArray[Any], at: Positions, dtype: np.dtype[Any]
-) -> NDArray[Any]:
+def _mean(lower: NDArray[Any], upper: NDArray[Any], at: Positions) -> NDArray[Any]:
     if at.upper is at.lower:
         return lower
-    wide = np.promote_types(dtype, np.float32)
+    wide = np.promote_types(lower.dtype, np.float32)  # exact for integers of up to 16 bits
     result: NDArray[Any] = np.add(lower, upper, dtype=wide)
-    result /= 2
+    result *= 0.5
     if lower.dtype.kind == "f" and not np.isfinite(result).all():
         result = np.where(np.isinf(result), lower / 2 + upper / 2, result)
     return result

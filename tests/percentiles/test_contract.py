@@ -172,6 +172,33 @@ def test_masks_leave_elements_out(dtype, axis):
         np.testing.assert_allclose(result, expected, rtol=1e-6)
 
 
+@settings(max_examples=400)
+@given(calls(), st.data())
+def test_each_masked_slice_gives_what_numpy_does_of_the_rest(call, draws):
+    name, values, options = call
+    keep = np.random.default_rng(draws.draw(st.integers(0, 99))).random(values.shape) < 0.4
+    options = {key: options[key] for key in options.keys() & {"q", "method"}}
+    ours, theirs = getattr(dp, name), getattr(np, name)
+    expected = quietly(theirs, values, axis=-1, **options).copy()
+    keep[..., 0] |= expected.dtype.kind != "f"
+    for at in np.ndindex(values.shape[:-1]):
+        rest = values[at][keep[at]]
+        expected[..., *at] = quietly(theirs, rest, **options) if rest.size else np.nan
+    if draws.draw(st.booleans()):
+        values = da.from_array(values, draws.draw(chunkings(values.shape)))
+    result = quietly(ours, values, axis=-1, **options, where=keep, backend="numba")
+    assert_agrees(result, expected)
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u2", "i8", "f4"])
+@pytest.mark.parametrize("length", [3, 4])
+def test_a_median_is_nan_where_a_pixel_is_masked_in_every_frame(dtype, length):
+    frames = np.arange(2 * length, dtype=dtype).reshape(length, 2)
+    with pytest.warns(RuntimeWarning, match="All-NaN slice"):
+        result = dp.median(frames, axis=0, where=[True, False])
+    np.testing.assert_array_equal(result, [length - 1, np.nan])
+
+
 def test_integers_cannot_say_that_a_slice_is_all_masked():
     with pytest.raises(ValueError, match="no unmasked elements"):
         dp.percentile(np.ones((2, 3), int), 50, 1, method="lower", where=[[True], [False]])
