@@ -21,6 +21,7 @@ from benchmarks.harness import hardware, print_row, race
 from benchmarks.recipes import Array, recipes_for
 from daskproc.backends.simd.target import target
 
+REPEATS = 15
 FIVE = (0, 25, 50, 75, 100)
 Maker = Callable[[np.random.Generator, tuple[int, ...]], Array]
 
@@ -110,7 +111,7 @@ def best_recipe(workload: Workload) -> dict[str, Any]:
     recipes = workload.recipes(data)
     trial = race(recipes, repeats=1)
     best = min(trial, key=trial.__getitem__)
-    return {"name": best, "recipe": data.size / race({best: recipes[best]}, repeats=7)[best] / 1e6}
+    return {"name": best, "recipe": data.size / race({best: recipes[best]}, REPEATS)[best] / 1e6}
 
 
 def measure(workload: Workload) -> dict[str, Any]:
@@ -130,7 +131,7 @@ def measure(workload: Workload) -> dict[str, Any]:
             assert ((lower <= expected) & (expected <= upper)).all()
     close = {name: recipes[name] for name in recipes if trial[name] < 2 * min(trial.values())}
     real = data.view(data.real.dtype)
-    times = race({"daskproc": lambda: workload.ours(data), "floor": real.max, **close}, repeats=7)
+    times = race({"daskproc": lambda: workload.ours(data), "floor": real.max, **close}, REPEATS)
     best = min(close, key=times.__getitem__)
     times.update(slow, recipe=times[best])
     return {"name": best, **{key: data.size / seconds / 1e6 for key, seconds in times.items()}}
@@ -147,7 +148,7 @@ def main(words: list[str]) -> None:
     if words[:1] == ["--json"]:
         print(json.dumps(best_recipe(WORKLOADS[int(words[1])])))
         return
-    print(f"{hardware()}\nOne thread, millions of elements a second, best of 7.\n")
+    print(f"{hardware()}\nOne thread, millions of elements a second, best of {REPEATS}.\n")
     columns = ["Workload", "Shape", "daskproc", "Best recipe", "np.percentile", "Floor"]
     print_row([*columns, "Ratio", "Goal"], header=True)
     for number, workload in enumerate(WORKLOADS):

@@ -13,7 +13,8 @@ from daskproc.backends import Backend, BackendChoice, SkipsNan
 from daskproc.percentiles.request import Positions, Request, ranked_dtype
 from daskproc.percentiles.tiles import Mask, boxes, rankable, unmasked
 
-_TASKS_PER_THREAD = 4
+# Several tasks a thread even out cores of unequal speed, but short ones queue for Python's lock.
+_TASKS_PER_THREAD, _TASK_SIZE = 4, 1 << 26  # elements
 _ROWS_PER_RANK = 32  # from which a table of the ranks for every count of numbers pays
 
 
@@ -78,7 +79,8 @@ def reduce_block(
                 found = _reduce_slices(slices, valid, request, backend, wanted)
             target[...] = found.reshape(target.shape)
 
-    tasks = 1 if threads == 1 else _TASKS_PER_THREAD * threads
+    turns = min(_TASKS_PER_THREAD, math.ceil(array.size / threads / _TASK_SIZE))
+    tasks = 1 if threads == 1 else turns * threads
     per_tile = min(per_tile, math.ceil(result[0].size / tasks))
     tiles = list(boxes(ordered_result.shape[1:], per_tile))
     if min(tasks, len(tiles)) == 1:
