@@ -29,6 +29,12 @@ def test_quartiles_of_rows(dtype, kind):
         assert_selects(sample(kind, (max(2, 20000 // length), length), dtype), ranks)
 
 
+@pytest.mark.parametrize("dtype", ["f4", "i8"])
+@pytest.mark.parametrize("length", [1024, 2061])
+def test_rows_that_are_constant_but_for_any_one_element(dtype, length):
+    assert_selects(np.eye(length + 1, length, dtype=dtype) - 3, np.array([0, 500, length - 1]))
+
+
 @settings(max_examples=400)
 @given(st.data())
 def test_any_ranks_of_any_slices(draws):

@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from daskproc.backends.keys import from_keys, key_dtype, key_map
 from daskproc.backends.simd import vector as v
 from daskproc.backends.simd.compiler import aligned, compiled, helper, inlined
-from daskproc.backends.simd.keying import Pointer, key_at, position_of, top_key
+from daskproc.backends.simd.keying import Pointer, key_at, keyed, position_of, top_key
 from daskproc.backends.simd.passes import (
     SLACK,
     collect,
@@ -210,15 +210,17 @@ def select_row(
             out[at] = sorted_key(network, padded, ranks[at])
         return
 
+    if row[0] == row[1] and is_constant(row, size):
+        v.store(sample, 0, keyed(v.load(row, 0), v.splat(row, flip), v.splat(row, bias)))
+        for at in range(wanted):
+            out[at] = sample[0]
+        return
+
     drawn = SMALL if size < 16 * LARGE else LARGE
     gap = size // drawn
     for draw in range(drawn):
         network[draw] = row[draw * gap + jitter(draw, gap)]
     sort_keys(network, drawn, flip, bias, sample)
-    if sample[0] == sorted_key(sample, drawn, drawn - 1) and is_constant(row, size):
-        for at in range(wanted):
-            out[at] = sample[0]
-        return
 
     # The least and the greatest come free with every pass.
     inner_start, inner_stop = 0, wanted

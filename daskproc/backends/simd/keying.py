@@ -22,9 +22,12 @@ def top_key(keys: Pointer) -> int:
     return top
 
 
-@inlined
-def keyed(bits: Lanes, flip: Lanes, bias: Lanes) -> Lanes:
-    return (bits ^ (v.sign_fill(bits) & flip)) - bias
+def emit_keyed(builder: Any, bits: Any, flip: Any, bias: Any) -> Any:
+    flipped = builder.xor(bits, builder.and_(v.emit_sign_fill(builder, bits), flip))
+    return builder.sub(flipped, bias)
+
+
+keyed = v.instruction(lambda bits, flip, bias: bits)(emit_keyed)
 
 
 @inlined

@@ -19,14 +19,7 @@ from daskproc.backends.keys import key_dtype, key_map
 from daskproc.backends.simd import networks
 from daskproc.backends.simd import vector as v
 from daskproc.backends.simd.compiler import aligned, compiled, inlined
-from daskproc.backends.simd.keying import (
-    Lanes,
-    Pointer,
-    keyed,
-    keys_or_padding,
-    top_key,
-    unkeyed,
-)
+from daskproc.backends.simd.keying import Lanes, Pointer, keyed, top_key, unkeyed
 
 RUN = 16  # vectors; two runs fill AVX-512's registers. Each kernel is compiled with its own.
 IS_STACK = False  # likewise
@@ -120,13 +113,8 @@ def _stage_rows(
     rows = v.advance(v.pointer_to(slices), first * step)
     for position in range(0, length, width):
         square = v.advance(column, position * width)
-        for lane in range(width):
-            row = v.advance(rows, lane * step)
-            if position + width <= length:
-                v.store(square, lane * width, keyed(v.load(row, position), flips, biases))
-            else:
-                v.store(square, lane * width, keys_or_padding(row, position, length, flips, biases))
-        networks.transpose(square)
+        present = v.first_lanes(column, length - position)  # padding later replaces the others
+        networks.transpose(v.advance(rows, position), step, present, flips, biases, square)
 
 
 @inlined

@@ -12,6 +12,7 @@ from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from daskproc.backends.simd import vector as v
+from daskproc.backends.simd.keying import emit_keyed
 
 Pairs = Iterator[tuple[int, int]]
 
@@ -76,12 +77,17 @@ def merge_runs(_typing: Any, low: Any, high: Any, size: Any) -> Any:
     return types.none(low, high, size), lower
 
 
-@v.instruction(lambda square: types.none)
-def transpose(builder: Any, square: Any) -> None:
-    """Transpose as many vectors as there are lanes, by swapping ever smaller corners."""
+@v.instruction(lambda source, step, present, flip, bias, square: types.none)
+def transpose(
+    builder: Any, source: Any, step: Any, present: Any, flip: Any, bias: Any, square: Any
+) -> None:
+    """Fill `square` with the keys in the `present` lanes of rows `step` apart, a row to a lane.
+
+    It swaps ever smaller corners.
+    """
     width = v.vector_of(square).count
-    starts = [v.I64(row * width) for row in range(width)]
-    rows = [v.emit_load(builder, square, start) for start in starts]
+    starts = [builder.mul(step, v.I64(row)) for row in range(width)]
+    rows = [v.emit_load_masked(builder, source, start, present) for start in starts]
     for level in reversed(range(width.bit_length() - 1)):
         step = 1 << level
         upper = [width + lane - step if lane & step else lane for lane in range(width)]
@@ -90,5 +96,5 @@ def transpose(builder: Any, square: Any) -> None:
             both = rows[row], rows[row + step]
             rows[row] = v.shuffle(builder, *both, upper)
             rows[row + step] = v.shuffle(builder, *both, lower)
-    for start, row in zip(starts, rows, strict=True):
-        v.emit_store(builder, square, start, row)
+    for number, row in enumerate(rows):
+        v.emit_store(builder, square, v.I64(number * width), emit_keyed(builder, row, flip, bias))

@@ -15,6 +15,7 @@ from daskproc.backends.simd.keying import Lanes, Pointer, keyed, keys_or_padding
 _STRETCH = 4096  # elements between two checks of the buffers' capacity
 SLACK = _STRETCH + 64
 _PREFETCH = 4096  # elements
+_GLANCE = 1024  # elements between two chances for `is_constant` to give up
 _HAS_MASKS = v.TARGET.has_masks
 
 Triple = tuple[int, int, int]
@@ -119,12 +120,14 @@ def collect_three(
 def is_constant(source: Pointer, size: int) -> bool:
     """Whether all elements have the same bits. `size` is at least a vector."""
     width, first = v.lanes(source), v.splat(source, source[0])
-    differences = v.load(source, size - width) ^ first
-    for index in range(0, size & -width, width):
-        v.prefetch(source, index + _PREFETCH)
-        differences = differences | (v.load(source, index) ^ first)
-    same: bool = v.lane_min(differences) == v.lane_max(differences) == 0
-    return same
+    differences, whole = v.load(source, size - width) ^ first, size & -width
+    for start in range(0, whole, _GLANCE):
+        for index in range(start, min(start + _GLANCE, whole), width):
+            v.prefetch(source, index + _PREFETCH)
+            differences = differences | (v.load(source, index) ^ first)
+        if v.lane_min(differences) or v.lane_max(differences):
+            return False
+    return True
 
 
 @helper

@@ -14,6 +14,7 @@ class Target(NamedTuple):
     vector_bytes: int
     has_masks: bool = False  # registers that switch single lanes of an operation off
     least_compressed: int = 32  # bits in the narrowest lane that can be compressed
+    has_one_minmax_unit: bool = False  # for whole vectors, and two for logic: Intel's AVX-512
 
 
 AVX512_VBMI2 = Target("AVX-512 with VBMI2", 64, has_masks=True, least_compressed=16)
@@ -36,5 +37,6 @@ def _features() -> set[str]:
 def target() -> Target:
     features = _features()
     if {"avx512f", "avx512bw", "avx512vl"} <= features:
-        return AVX512_VBMI2 if "avx512vbmi2" in features else AVX512
+        found = AVX512_VBMI2 if "avx512vbmi2" in features else AVX512
+        return found._replace(has_one_minmax_unit="sse4a" not in features)  # only AMD has SSE4a
     return AVX2 if "avx2" in features else PORTABLE

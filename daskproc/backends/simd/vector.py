@@ -100,6 +100,14 @@ def emit_load(builder: Any, pointer: Any, index: Any) -> Any:
     return builder.load(address, align=1)
 
 
+def emit_load_masked(builder: Any, pointer: Any, index: Any, mask: Any) -> Any:
+    """Load the lanes in `mask`, touching no other memory. The rest are zero."""
+    vector_type = vector_of(pointer)
+    address = builder.bitcast(builder.gep(pointer, [index]), vector_type.as_pointer())
+    name = f"llvm.masked.load.{mangled(vector_type)}.p0"
+    return call(builder, name, vector_type, address, I32(1), mask, ir.Constant(vector_type, None))
+
+
 def emit_store(builder: Any, pointer: Any, index: Any, vector: Any) -> None:
     address = builder.bitcast(builder.gep(pointer, [index]), vector.type.as_pointer())
     builder.store(vector, address, align=1)
@@ -113,13 +121,18 @@ def emit_max(builder: Any, left: Any, right: Any) -> Any:
     return call(builder, f"llvm.smax.{mangled(left.type)}", left.type, left, right)
 
 
+def emit_sign_fill(builder: Any, vector: Any) -> Any:
+    """-1 in the negative lanes, 0 in the others."""
+    return builder.ashr(vector, ir.Constant(vector.type, vector.type.element.width - 1))
+
+
 def emit_ordered(builder: Any, left: Any, right: Any) -> tuple[Any, Any]:
     """The smaller and the larger of each lane: one comparison of a sorting network."""
     small = emit_min(builder, left, right)
-    if not TARGET.has_masks:
+    if not TARGET.has_one_minmax_unit:
         return small, emit_max(builder, left, right)
-    # Intel has one unit for 512-bit min and max, but two for logic. The larger is what remains of
-    # left ^ right without the smaller, which is a single instruction with truth table 0x96.
+    # The larger is what remains of left ^ right without the smaller, which is a single logic
+    # instruction with truth table 0x96.
     words = ir.VectorType(I32, 16)
     three = (builder.bitcast(vector, words) for vector in (left, right, small))
     large = call(builder, "llvm.x86.avx512.pternlog.d.512", words, *three, I32(0x96))
@@ -174,6 +187,7 @@ def prefetch(builder: Any, pointer: Any, index: Any) -> None:
 # Moving vectors
 
 load = instruction(lambda pointer, index: Vector(pointer.dtype))(emit_load)
+load_masked = instruction(lambda pointer, index, mask: Vector(pointer.dtype))(emit_load_masked)
 store = instruction(lambda pointer, index, vector: types.none)(emit_store)
 
 
@@ -189,15 +203,6 @@ def first_lanes(builder: Any, pointer: Any, count: Any) -> Any:
     vector_type = vector_of(pointer)
     numbers = ir.Constant(vector_type, list(range(vector_type.count)))
     return builder.icmp_signed("<", numbers, emit_splat(builder, vector_type, count))
-
-
-@instruction(lambda pointer, index, mask: Vector(pointer.dtype))
-def load_masked(builder: Any, pointer: Any, index: Any, mask: Any) -> Any:
-    """Load the lanes in `mask`, touching no other memory. The rest are zero."""
-    vector_type = vector_of(pointer)
-    address = builder.bitcast(builder.gep(pointer, [index]), vector_type.as_pointer())
-    name = f"llvm.masked.load.{mangled(vector_type)}.p0"
-    return call(builder, name, vector_type, address, I32(1), mask, ir.Constant(vector_type, None))
 
 
 @instruction(lambda pointer, index, vector, keep: types.int64)
@@ -256,12 +261,7 @@ def _permute_by_table(builder: Any, vector: Any, drop_bits: Any) -> Any:
 
 minimum = instruction(lambda left, right: left)(emit_min)
 maximum = instruction(lambda left, right: left)(emit_max)
-
-
-@instruction(lambda vector: vector)
-def sign_fill(builder: Any, vector: Any) -> Any:
-    """-1 in the negative lanes, 0 in the others."""
-    return builder.ashr(vector, ir.Constant(vector.type, vector.type.element.width - 1))
+sign_fill = instruction(lambda vector: vector)(emit_sign_fill)
 
 
 @instruction(lambda mask, chosen, other: chosen)
