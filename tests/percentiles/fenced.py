@@ -32,7 +32,8 @@ def against_each_fence(room, shape, dtype):
 
 def check_selection(ours, plain, slices):
     shared = np.unique((slices.shape[1] - 1) * np.arange(5) // 4)
-    for ranks in (shared, np.minimum(shared, np.arange(len(slices))[:, None] * 7)):
+    many = np.unique((slices.shape[1] - 1) * np.arange(41) // 40)
+    for ranks in (shared, np.minimum(shared, np.arange(len(slices))[:, None] * 7), many):
         assert ours.select(slices, ranks).tobytes() == plain.select(slices, ranks).tobytes()
     if slices.dtype.kind == "f":
         np.testing.assert_equal(ours.count_nan(slices), plain.count_nan(slices))

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from daskproc.backends.keys import to_keys
+from daskproc.backends.simd import partition
 from daskproc.backends.simd.backend import NumbaBackend
 from daskproc.backends.simd.networks import comparisons
 from daskproc.backends.sorting import SortingBackend
@@ -13,8 +14,10 @@ from tests.percentiles.samples import DTYPES, KINDS, sample
 
 
 def assert_selects(slices, ranks):
+    # With AVX-512, NumPy 2.4's default sort leaves some long rows of float16 out of order.
+    ordered = np.sort(slices, stable=slices.dtype == "f2")
     expected = np.take_along_axis(
-        np.sort(slices), np.broadcast_to(ranks, (len(slices), ranks.shape[-1])), axis=1
+        ordered, np.broadcast_to(ranks, (len(slices), ranks.shape[-1])), axis=1
     )
     by_sorting, by_numba = (b.select(slices, ranks) for b in (SortingBackend(), NumbaBackend()))
     np.testing.assert_array_equal(by_sorting, expected, strict=True)
@@ -33,6 +36,18 @@ def test_quartiles_of_rows(dtype, kind):
 @pytest.mark.parametrize("length", [1024, 2061])
 def test_rows_that_are_constant_but_for_any_one_element(dtype, length):
     assert_selects(np.eye(length + 1, length, dtype=dtype) - 3, np.array([0, 500, length - 1]))
+
+
+@pytest.mark.parametrize("guessed_depth", [0, 2, partition._GUESSED_DEPTH])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_many_ranks(dtype, guessed_depth, monkeypatch):
+    monkeypatch.setattr(partition, "_GUESSED_DEPTH", guessed_depth)
+    rng = np.random.default_rng(guessed_depth)
+    for kind in KINDS:
+        for length in (129, 701, 4096, 70001):
+            rows = sample(kind, (3, length), dtype)
+            assert_selects(rows, rng.integers(0, length, (3, rng.integers(20, 300))))
+            assert_selects(rows, np.arange(length)[:5000])
 
 
 @settings(max_examples=400)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskproc.backends.keys import from_keys, to_keys
-from daskproc.backends.simd import bracket, counts, lanewise, thinning
+from daskproc.backends.simd import bracket, counts, lanewise, partition, thinning
 from daskproc.backends.simd.target import target
 from daskproc.backends.sorting import SortingBackend
 
@@ -16,8 +16,8 @@ from daskproc.backends.sorting import SortingBackend
 _LONGEST_LANEWISE_ROW = {4: 640, 8: 256}  # by the bytes of a key
 _LONGEST_LANEWISE_STACK = 8192
 _SHORTEST_FRAME = 1 << 16
-# Brackets cost a pass for every three ranks. Past these, a histogram or a sort is quicker.
-_MOST_NARROW_BRACKETS, _MOST_BRACKETS = 5, 18
+# Brackets cost a pass for every three ranks. Past these, a histogram or partitions are quicker.
+_MOST_NARROW_BRACKETS, _MOST_BRACKETS = 5, 9
 _CONVERTED = 1 << 18  # elements at a time
 
 
@@ -40,7 +40,7 @@ class NumbaBackend:
 
     def skips_nan(self, length: int, dtype: np.dtype[Any], wanted: int) -> bool:
         shortest = _LONGEST_LANEWISE_ROW.get(dtype.itemsize, _SHORTEST_FRAME)
-        return shortest < length < _SHORTEST_FRAME and wanted <= _MOST_BRACKETS
+        return shortest < length < _SHORTEST_FRAME and wanted <= 2 * _MOST_BRACKETS
 
     def select_numbers(
         self, rows: NDArray[Any], ranks: NDArray[np.int64]
@@ -73,8 +73,10 @@ def _select_in_frames(rows: NDArray[Any], ranks: NDArray[np.int64]) -> NDArray[A
 
 
 def _by_brackets(rows: NDArray[Any], ranks: NDArray[np.int64]) -> NDArray[Any]:
-    if _brackets_for(ranks) > _MOST_BRACKETS or rows.shape[1] > bracket.LONGEST:
+    if rows.shape[1] > bracket.LONGEST:
         return SortingBackend().select(rows, ranks)
+    if _brackets_for(ranks) > _MOST_BRACKETS:
+        return partition.select(rows, ranks)
     return bracket.select(rows, ranks)
 
 

@@ -45,7 +45,7 @@ def select(rows: NDArray[Any], ranks: NDArray[np.int64]) -> NDArray[Any]:
     )
     out = np.empty(ranks.shape, key)
     ranks = ranks if ranks.strides[1] == ranks.itemsize else np.ascontiguousarray(ranks)
-    kernel(rows.view(key), *key_map(rows.dtype), ranks, out, *_workspace(rows))
+    kernel(rows.view(key), *key_map(rows.dtype), ranks, out, *workspace_for(rows))
     return from_keys(out, rows.dtype)
 
 
@@ -60,11 +60,11 @@ def select_numbers(
         *(f"{key}[:, ::1]", f"{key}[::1]", "int64"),
     )
     out, counts = np.empty((len(rows), ranks.shape[1]), key), np.empty(len(rows), np.int64)
-    kernel(rows.view(key), *key_map(rows.dtype), ranks, counts, out, *_workspace(rows))
+    kernel(rows.view(key), *key_map(rows.dtype), ranks, counts, out, *workspace_for(rows))
     return from_keys(out, rows.dtype), counts
 
 
-def _workspace(rows: NDArray[Any]) -> tuple[NDArray[Any], int]:
+def workspace_for(rows: NDArray[Any]) -> tuple[NDArray[Any], int]:
     """Room for the sample, the network's keys and the buffers; and the capacity of a buffer."""
     capacity = max(4096, rows.shape[1] // 4)
     return aligned((2 * LARGE + _BUFFERS * (capacity + SLACK),), key_dtype(rows.dtype)), capacity
