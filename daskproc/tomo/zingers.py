@@ -89,7 +89,9 @@ def _despeckled(batch: NDArray[Any], threshold: float, window: tuple[int, ...]) 
     step = _SORTED_SIZE // count
     for start in range(0, len(zingers), step):
         places = np.unravel_index(zingers[start : start + step], result.shape)
-        result[places] = np.sort(windows[places].reshape(-1, count))[:, middle]
+        # With AVX-512, NumPy 2.4's default sort leaves some long rows of float16 out of order.
+        ordered = np.sort(windows[places].reshape(-1, count), stable=batch.dtype.char == "e")
+        result[places] = ordered[:, middle]
     return result
 
 

@@ -31,7 +31,10 @@ def backend(array):
 def assert_selects(slices, ranks):
     found = backend(slices).select(slices, ranks)
     each = np.broadcast_to(ranks, (len(slices), ranks.shape[-1]))
-    np.testing.assert_array_equal(found, np.take_along_axis(np.sort(slices), each, 1), strict=True)
+    ordered = np.sort(
+        slices, stable=slices.dtype == "f2"
+    )  # the default can misplace float16 with AVX-512
+    np.testing.assert_array_equal(found, np.take_along_axis(ordered, each, 1), strict=True)
     assert found.tobytes() == SortingBackend().select(slices, ranks).tobytes()
 
 

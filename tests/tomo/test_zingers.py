@@ -46,6 +46,14 @@ def test_the_threshold_is_exact_at_the_ends_of_a_dtype(dtype):
         assert dp.tomo.remove_zingers(data, threshold).compute().max() == most
 
 
+def test_a_wide_window_of_float16():
+    values = np.random.default_rng(0).integers(-900, 900, (1, 64, 64)).astype("float16")
+    cleaned = dp.tomo.remove_zingers(dp.from_array(values, dims=DIMS), 100, size={"y": 63, "x": 63})
+    np.testing.assert_array_equal(
+        cleaned.compute(), by_scipy(values, 100, (1, 63, 63)), strict=True
+    )
+
+
 def test_nan_stays_and_does_not_spread():
     values = np.array([1, np.nan, 1, 1, np.inf, 1, 1]).reshape(7, 1, 1)
     cleaned = dp.tomo.remove_zingers(dp.from_array(values), 5).compute().ravel()
