@@ -225,7 +225,17 @@ def _blob_decoder(field: Field, file_is_packed: bool) -> Callable[[Buffer], Any]
             flat = flat.copy()
         return flat.reshape(field.shape)[()]
 
-    return decode
+    if is_packed or file_dtype != dtype or not (field.is_fixed and field.shape):
+        return decode
+    shape, size = field.shape, math.prod(field.shape) * dtype.itemsize
+
+    def decode_plain(payload: Buffer) -> Any:
+        """The same for the commonest case, in fewer calls."""
+        if type(payload) is bytes and len(payload) == size:
+            return np.ndarray(shape, dtype, payload).copy()
+        return decode(payload)
+
+    return decode_plain
 
 
 def _unpack(payload: Buffer, dtype: np.dtype[Any]) -> NDArray[Any]:

@@ -25,6 +25,9 @@ _MOST_OPEN_FILES = 64
 _WALK_WINDOW = 16 << 10
 # Larger blobs are read a field at a time, straight into the arrays that are returned.
 _LARGE_BLOB = 64 << 10
+# Scalars of up to this many bytes a record stay in memory, which spares each record one read.
+_KEPT_RAW = 48
+_PREFIX = LENGTH.size
 
 
 class _File:
@@ -83,14 +86,14 @@ class _Stretch:
         return buffer
 
 
-class OpenFiles(OrderedDict[Path, _File]):
+class OpenFiles(OrderedDict[str, _File]):
     """The files that a dataset's shards keep open. None of them travels to another process."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OpenFiles, ()
 
     def keep(self, file: _File) -> None:
-        self[file.path] = file
+        self[str(file.path)] = file
         if len(self) > _MOST_OPEN_FILES:
             self.popitem(last=False)
 
@@ -105,6 +108,7 @@ class Shard:
         self, path: Path, files: OpenFiles | None = None, header_path: Path | None = None
     ) -> None:
         self.path, self._header_path = path, header_path
+        self._name = str(path)  # quicker to hash
         self._files = OpenFiles() if files is None else files
         file = _File(path)
         self.status, self.stamp = file.status, self._stamp(file)
@@ -117,10 +121,10 @@ class Shard:
             raise self.damaged(error) from error
         self.settings, self.rows = self.header.settings, self.header.rows
         self._first_rows = [group.first_row for group in self.header.groups]
-        self._offsets: dict[int, tuple[Offsets, Offsets]] = {}
+        self._visited: dict[int, tuple[Offsets, Offsets, bytes | None]] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_offsets": {}}
+        return {**self.__dict__, "_visited": {}}
 
     def header_text(self) -> bytes:
         return (_File(self._header_path) if self._header_path else self._file()).header_text()
@@ -138,15 +142,18 @@ class Shard:
 
     def read(self, row: int, decode: Decoder) -> dict[str, Any]:
         number = bisect.bisect_right(self._first_rows, row) - 1
-        offsets = self._offsets.get(number) or self._offsets.setdefault(number, self.walk(number))
-        (blobs, raws), at, file = offsets, row - self._first_rows[number], self._file()
+        blobs, raws, kept = self._visited.get(number) or self._visit(number)
+        at, file = row - self._first_rows[number], self._file()
         try:
             blob: bytes | _Stretch | None = None
             if decode.needs_blob:
-                start, stop = blobs[at] + LENGTH.size, blobs[at + 1]
+                start, stop = blobs[at] + _PREFIX, blobs[at + 1]
                 is_large = stop - start > _LARGE_BLOB
                 blob = _Stretch(file, start, stop) if is_large else file.read(start, stop)
-            return decode(blob, file.read(raws[at] + LENGTH.size, raws[at + 1]))
+            start, stop, first = raws[at] + _PREFIX, raws[at + 1], raws[0]
+            return decode(
+                blob, kept[start - first : stop - first] if kept else file.read(start, stop)
+            )
         except DAMAGE as error:
             raise self.damaged(error, f"in record {row}, ") from error
 
@@ -183,6 +190,12 @@ class Shard:
             cause = f"{cause} is missing"
         return ReadError(f"{self.path} is damaged: {where}{cause!s:.200}")
 
+    def _visit(self, number: int) -> tuple[Offsets, Offsets, bytes | None]:
+        blobs, raws = self.walk(number)
+        is_small = raws[-1] - raws[0] <= _KEPT_RAW * (len(raws) - 1)
+        kept = self.read_bytes(raws[0], raws[-1]) if is_small else None
+        return self._visited.setdefault(number, (blobs, raws, kept))
+
     def _follow(self, start: int, stop: int, count: int, least: int) -> Offsets:
         """Follow `count` length prefixes, which must lead from `start` exactly to `stop`."""
         file, offsets, unpack = self._file(), array("q", [start]), LENGTH.unpack_from
@@ -204,7 +217,7 @@ class Shard:
         return offsets
 
     def _file(self) -> _File:
-        file = self._files.get(self.path)
+        file = self._files.get(self._name)
         if file is None:
             file = _File(self.path)
             if self._stamp(file) != self.stamp:
