@@ -41,7 +41,7 @@ def in_memory() -> None:
     print("\nSix percentiles of 1 GiB of float32, in 32 chunks in memory.\n")
     print_row(["", "Seconds", "Worst error of q = 1, 5, 25, 75, 99"], header=True)
     np.testing.assert_array_equal(contenders["daskproc"](), exact)
-    times = race(contenders, repeats=3)
+    times = race(contenders)
     for name, contender in contenders.items():
         error = np.delete(abs(contender() / exact - 1), Q.index(50)).max()  # the median is near 0
         print_row([name, f"{times[name]:.2f}", f"{error:.0%}"])
