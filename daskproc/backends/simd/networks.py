@@ -77,16 +77,16 @@ def merge_runs(_typing: Any, low: Any, high: Any, size: Any) -> Any:
     return types.none(low, high, size), lower
 
 
-@v.instruction(lambda source, step, present, flip, bias, square: types.none)
+@v.instruction(lambda source, pitch, present, flip, bias, square: types.none)
 def transpose(
-    builder: Any, source: Any, step: Any, present: Any, flip: Any, bias: Any, square: Any
+    builder: Any, source: Any, pitch: Any, present: Any, flip: Any, bias: Any, square: Any
 ) -> None:
-    """Fill `square` with the keys in the `present` lanes of rows `step` apart, a row to a lane.
+    """Fill `square` with the keys in the `present` lanes of rows `pitch` apart, a row to a lane.
 
     It swaps ever smaller corners.
     """
     width = v.vector_of(square).count
-    starts = [builder.mul(step, v.I64(row)) for row in range(width)]
+    starts = [builder.mul(pitch, v.I64(row)) for row in range(width)]
     rows = [v.emit_load_masked(builder, source, start, present) for start in starts]
     for level in reversed(range(width.bit_length() - 1)):
         step = 1 << level
