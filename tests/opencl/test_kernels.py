@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from daskproc.backends import BackendChoice
 from daskproc.backends.keys import key_dtype, to_keys
 from daskproc.backends.sorting import SortingBackend
-from tests.percentiles.samples import KINDS, sample
+from tests.percentiles.samples import KINDS, at_ranks, sample
 
 DTYPES = ["f4", "f8", "f2", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
 LAYOUTS = {
@@ -30,11 +30,7 @@ def backend(array):
 
 def assert_selects(slices, ranks):
     found = backend(slices).select(slices, ranks)
-    each = np.broadcast_to(ranks, (len(slices), ranks.shape[-1]))
-    ordered = np.sort(
-        slices, stable=slices.dtype == "f2"
-    )  # the default can misplace float16 with AVX-512
-    np.testing.assert_array_equal(found, np.take_along_axis(ordered, each, 1), strict=True)
+    np.testing.assert_array_equal(found, at_ranks(slices, ranks), strict=True)
     assert found.tobytes() == SortingBackend().select(slices, ranks).tobytes()
 
 

@@ -49,6 +49,13 @@ def sample(kind, shape, dtype, seed=0):
     return KINDS[kind](np.random.default_rng(seed), shape, np.dtype(dtype))
 
 
+def at_ranks(slices, ranks):
+    """What NumPy finds at the `ranks` of each row, which the rows may share."""
+    # With AVX-512, NumPy 2.4's default sort leaves some long rows of float16 out of order.
+    ordered = np.sort(slices, stable=slices.dtype == "f2")
+    return np.take_along_axis(ordered, np.broadcast_to(ranks, (len(slices), ranks.shape[-1])), 1)
+
+
 def chunkings(shape):
     """Any chunks for `shape`, empty ones included."""
 

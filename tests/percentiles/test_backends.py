@@ -10,17 +10,12 @@ from daskproc.backends.simd import partition
 from daskproc.backends.simd.backend import NumbaBackend
 from daskproc.backends.simd.networks import comparisons
 from daskproc.backends.sorting import SortingBackend
-from tests.percentiles.samples import DTYPES, KINDS, sample
+from tests.percentiles.samples import DTYPES, KINDS, at_ranks, sample
 
 
 def assert_selects(slices, ranks):
-    # With AVX-512, NumPy 2.4's default sort leaves some long rows of float16 out of order.
-    ordered = np.sort(slices, stable=slices.dtype == "f2")
-    expected = np.take_along_axis(
-        ordered, np.broadcast_to(ranks, (len(slices), ranks.shape[-1])), axis=1
-    )
     by_sorting, by_numba = (b.select(slices, ranks) for b in (SortingBackend(), NumbaBackend()))
-    np.testing.assert_array_equal(by_sorting, expected, strict=True)
+    np.testing.assert_array_equal(by_sorting, at_ranks(slices, ranks), strict=True)
     assert by_numba.tobytes() == by_sorting.tobytes()
 
 
