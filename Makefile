@@ -7,7 +7,7 @@ INSTALL := $(call pip-install,.venv) --constraint constraints.txt
 PACKAGING := pyproject.toml setup.cfg constraints.txt
 BENCH ?= kernels
 
-.PHONY: demo test test-all test-peers lint docs bench mindspore
+.PHONY: demo test test-all test-peers test-windows test-slurm test-hosts lint docs bench check-gpu mindspore
 
 demo: .venv/installed
 	$(BIN)/daskproc demo
@@ -22,18 +22,36 @@ test-all:
 test-peers: .venv-peers/installed
 	.venv-peers/bin/python -m pytest tests/training/with_peers.py
 
+# These three need root on Debian, where they install what they lack. TESTS narrows the first.
+test-windows:
+	.ci/wine-python install --extra dev pip
+	.ci/wine-python -m pytest $(TESTS)
+
+test-slurm: .venv/installed-dev
+	.ci/apt-install iproute2 slurm-wlm munge openmpi-bin libpmix-dev
+	$(BIN)/python -m pytest --verbose tests/trials/on_slurm.py
+
+test-hosts: .venv/installed-dev
+	.ci/apt-install iproute2 openssl vde-switch vde-wirefilter
+	$(BIN)/python -m pytest --verbose tests/trials/on_hosts.py
+
 docs: .venv/installed-dev
-	$(BIN)/mkdocs build
+	$(BIN)/zensical build --strict --clean
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+	$(BIN)/python -m tests.public_api
 
 # BENCH names a file in benchmarks/. The peers of all but the first are in the extra `bench`.
 bench: .venv/installed$(if $(filter-out kernels,$(BENCH)),-bench)
 	$(BIN)/python -m benchmarks.$(BENCH)
+
+# It installs nothing, so that it runs on a machine with no network. PYTHON names the interpreter.
+check-gpu:
+	$(if $(and $(filter file,$(origin PYTHON)),$(wildcard .venv/installed-dev)),$(BIN)/python,$(PYTHON)) -m benchmarks.check_gpu
 
 # MindSpore is a peer for tests and benchmarks. It pins its own NumPy, so it lives apart.
 mindspore: .venv-mindspore/installed

@@ -80,7 +80,7 @@ def main() -> None:
     options = parser.parse_args()
     print(f"{hardware()}\n")
     print_row(["Job, normalized", "Scan", "Storage", "Time", "Tasks", "Links"], header=True)
-    # Plans depend on how many processes there are and on their memory. None is started.
+    # A plan depends only on the number of processes and on their memory, so none has to be started.
     cluster = {"scheduler": "processes", "num_workers": 1000, "daskproc.memory": options.memory}
     with dask.config.set(cluster):
         for job, (shape, _) in JOBS.items():

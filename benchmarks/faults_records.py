@@ -77,7 +77,7 @@ class Change:
         given, mode = fields(NEW), mode or self.mode
         if self.by_writer:
             with dp.records.Writer(path, shards=self.shards, mode=mode) as writer:
-                writer.write({n: own[i] for n, own in given.items()} for i in range(len(NEW)))
+                writer.write({n: column[i] for n, column in given.items()} for i in range(len(NEW)))
         else:
             given["image"] = da.from_array(given["image"], (3, -1))
             dp.write_records(path, given, shards=self.shards, mode=mode)
@@ -90,8 +90,8 @@ class Change:
             with suppress(FileExistsError):  # even a run that is refused clears up
                 self.write(path, "create")
         assert labels(path) == self.new
-        own = [file.name + end for file in dp.read_records(path).files for end in ("", ".db")]
-        assert sorted(os.listdir(path.parent)) == sorted(own)
+        expected = [file.name + end for file in dp.read_records(path).files for end in ("", ".db")]
+        assert sorted(os.listdir(path.parent)) == sorted(expected)
 
 
 def labels(path: Path) -> list[int]:
@@ -108,13 +108,15 @@ def labels(path: Path) -> list[int]:
 
 
 def at_step(step: int, is_counted: Callable[[str, Any], bool], act: Callable[[], None]) -> Hook:
-    """A profile function that acts at one of daskproc's own steps, or its calls through pathlib."""
+    """Make a profile function that calls `act` at one counted event in daskproc's code or in
+    pathlib.
+    """
     steps = itertools.count()
 
     def hook(frame: FrameType, event: str, argument: Any) -> None:
         file = frame.f_code.co_filename
-        is_own = file.startswith(PACKAGE) or (event[0] == "c" and "pathlib" in file)
-        if is_own and is_counted(event, argument) and next(steps) == step:
+        is_in_package = file.startswith(PACKAGE) or (event[0] == "c" and "pathlib" in file)
+        if is_in_package and is_counted(event, argument) and next(steps) == step:
             act()
 
     hook.steps = steps  # type: ignore[attr-defined]
@@ -242,7 +244,7 @@ def main() -> None:
         for kind in ("SIGKILL", "SIGINT", "write error", *DAMAGE):
             trial, survived = damage if kind in DAMAGE else fail_to_write, 0
             for number in range(options.rounds):
-                gc.freeze()  # or each child would copy all memory to collect its garbage
+                gc.freeze()  # otherwise each child would copy all memory to collect its garbage
                 try:
                     rng = random.Random(f"{options.seed} {kind} {number}")
                     trial(kind, Path(folder, "out/x"), rng)

@@ -14,7 +14,6 @@ import errno
 import itertools
 import os
 import random
-import resource
 import signal
 import sys
 import tempfile
@@ -97,9 +96,11 @@ def strike(kind: str) -> None:
 
 
 def troubled_save(path: str, kind: str, step: int) -> int:
-    """Replace the output, with a fault at one step. Give 0 if that ends as it may."""
+    """Replace the output, with a fault at one step. Return 0 if that ends in a permitted way."""
     steps = itertools.count()
     if kind == "size limit":
+        import resource  # which Windows lacks; its tests use the rest of this module
+
         resource.setrlimit(resource.RLIMIT_FSIZE, (step, step))
     else:
         folder = os.path.dirname(path.rstrip("/"))
@@ -161,7 +162,10 @@ def read_damaged(path: Path, wanted: dp.Data) -> int:
 
 
 def survives_flip(folder: str, name: str, chance: random.Random) -> tuple[bool, bool]:
-    """Whether it survives, and whether by an error. Half of the bits are near the metadata."""
+    """Flip a bit, and return whether that is survived, and whether by an error.
+
+    Half of the flipped bits are near the metadata.
+    """
     path = dp.save(sample(1), f"{folder}/{name}")
     files = sorted(path.iterdir()) if path.is_dir() else [path]
     file, end = chance.choice(files), None
@@ -174,7 +178,9 @@ def survives_flip(folder: str, name: str, chance: random.Random) -> tuple[bool, 
 
 
 def run(trials: int, seed: int) -> tuple[Counter[Any], Counter[Any], int]:
-    """Tried and survived for each kind and format, and how many flipped bits raised."""
+    """Count the trials and the survivals for each kind and format, and the flipped bits that
+    raised.
+    """
     chance, raised = random.Random(seed), 0
     tried: Counter[Any] = Counter()
     survived: Counter[Any] = Counter()

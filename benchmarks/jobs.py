@@ -84,7 +84,7 @@ def residual(data, _):
 
 
 def afresh(job, scan: Path, out: Path, *more):
-    """The job, and what removes its output while the clock is stopped."""
+    """Return a function that removes the job's output, which is not timed, and the job itself."""
 
     def tidy() -> None:
         shutil.rmtree(out, ignore_errors=True)
@@ -123,10 +123,10 @@ def arithmetic(scan: Path, out: Path, repeats: int) -> None:
 def masks(scan: Path, out: Path, repeats: int) -> None:
     """The peer is the same job without the mask."""
     data = dp.tomo.open_scan(scan).projections
-    masked = data.where(np.random.default_rng(0).random(FRAME) > 0.05)
+    masked = data.where(np.random.default_rng(0).random(data.shape[1:]) > 0.05)
     for axis in (("y", "x"), "angle", None):
         jobs = {
-            n: own.percentile([25, 50, 75], axis).compute for n, own in enumerate([masked, data])
+            n: each.percentile([25, 50, 75], axis).compute for n, each in enumerate([masked, data])
         }
         row(f"Masked quartiles along {axis or 'all axes'}", *race(jobs, repeats).values())
 
@@ -134,7 +134,7 @@ def masks(scan: Path, out: Path, repeats: int) -> None:
 def planning(scan: Path, out: Path, _: int) -> None:
     steps = {
         "sums": lambda data: data + 1,
-        "maps": lambda data: data.frames("projection").map(abs, dtype="u2", shape=FRAME),
+        "maps": lambda data: data.frames("projection").map(abs, dtype="u2", shape=data.shape[1:]),
     }
     for name, step in steps.items():
         data, started = dp.open(scan), time.perf_counter()
@@ -144,8 +144,8 @@ def planning(scan: Path, out: Path, _: int) -> None:
         print_row([f"Planning 1,000 {name}", f"{time.perf_counter() - started:.2f} s", "", ""])
 
 
-def row(name: str, own: float, peer: float) -> None:
-    print_row([name, f"{own:.2f} s", f"{peer:.2f} s", f"{peer / own:.2f}x"])
+def row(name: str, seconds: float, peer: float) -> None:
+    print_row([name, f"{seconds:.2f} s", f"{peer:.2f} s", f"{peer / seconds:.2f}x"])
 
 
 def main() -> None:
@@ -153,20 +153,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts), help=", ".join(parts))
     parser.add_argument("--gib", type=float, default=2, help="the size of the projections")
+    parser.add_argument("--frame", type=int, nargs=2, default=FRAME, help="rows and columns")
     parser.add_argument("--scans", type=Path, help="where to keep the scan for another run")
     parser.add_argument("--out", type=Path, help="where to write, such as /dev/shm")
     parser.add_argument("--repeats", type=int, default=3)
     options = parser.parse_args()
-    count = round(options.gib * 2**30 / (2 * np.prod(FRAME)))
-    print(f"{hardware()}\n{count} projections of {FRAME}, a budget of 512 MiB\n")
+    count = round(options.gib * 2**30 / (2 * np.prod(options.frame)))
+    print(f"{hardware()}\n{count} projections of {options.frame}, a budget of 512 MiB\n")
     print_row(["Job", "daskproc", "Peer", "Speed-up"], header=True)
     with (
         tempfile.TemporaryDirectory() as scans,
         tempfile.TemporaryDirectory(dir=options.out) as out,
         dask.config.set({"num_workers": 2, "daskproc.memory": "512MiB"}),
     ):
-        if not (scan := Path(options.scans or scans, f"plain-{count}.nxs")).exists():
-            write_scan(scan, count, {})
+        if not (
+            scan := Path(options.scans or scans, "plain-{}-{}x{}.nxs".format(count, *options.frame))
+        ).exists():
+            write_scan(scan, count, {}, tuple(options.frame))
         for name in options.parts:
             parts[name](scan, Path(out), options.repeats)
 

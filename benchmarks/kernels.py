@@ -1,7 +1,7 @@
-"""The percentile kernels on one thread, beside the best NumPy recipe.
+"""The percentile kernels on one thread and with default settings, beside the best NumPy recipe.
 
 python -m benchmarks.kernels [WORD ...] runs the workloads whose names hold any of the words.
-Times are the thread's own, so other work on the machine counts for little.
+Times are the CPU time of the process, so other work on the machine counts for little.
 """
 
 from __future__ import annotations
@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from typing import Any
 
 import dask
@@ -22,13 +23,13 @@ import numpy as np
 import daskproc as dp
 from benchmarks import harness
 from benchmarks.harness import hardware, print_row
-from benchmarks.recipes import Array, recipes_for
+from benchmarks.recipes import Array, by_polars, recipes_for
 from daskproc.backends.simd.target import target
 
 REPEATS = int(os.environ.get("REPEATS", 9))
 FIVE = (0, 25, 50, 75, 100)
 Maker = Callable[[np.random.Generator, tuple[int, ...]], Array]
-race = partial(harness.race, clock=time.thread_time)
+race = partial(harness.race, clock=time.process_time)
 
 
 def normal(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
@@ -70,10 +71,10 @@ class Workload:
 
     def ours(self, data: Array) -> Array:
         if self.method == "median":
-            return dp.median(data, axis=0, backend="numba")
+            return dp.median(data, axis=0)
         function = dp.nanpercentile if self.skip_nan else dp.percentile
         axes = tuple(range(1, data.ndim))
-        return function(data, self.q, axes, method=self.method, backend="numba")
+        return function(data, self.q, axes, method=self.method)
 
     def numpy(self, data: Array) -> Array:
         data = np.abs(data) if data.dtype.kind == "c" else data
@@ -85,9 +86,11 @@ class Workload:
     def recipes(self, data: Array) -> dict[str, Callable[[], Array]]:
         """The peers. They only select; interpolating is left off their clock."""
         slices = data.reshape(len(data), -1)
-        return recipes_for(
-            slices.T if self.method == "median" else slices, self.ranks, self.skip_nan
-        )
+        slices = slices.T if self.method == "median" else slices
+        recipes = recipes_for(slices, self.ranks, self.skip_nan)
+        if len(slices) == 1 and find_spec("polars"):
+            recipes["Polars"] = partial(by_polars, slices[0], self.q)
+        return recipes
 
     def ranks(self, count: Any) -> Array:
         q = (50,) if self.method == "median" else self.q
@@ -106,6 +109,7 @@ WORKLOADS = [
     Workload("float32 short rows", (262144, 64), normal),
     Workload("float32 short rows", (300000, 50), normal),
     Workload("float32 frames", FRAMES, normal),
+    Workload("float32, one median", (1, 50_000_000), normal, (50,)),
     Workload("uint16 frames", FRAMES, counts),
     Workload("uint16 frames", (6, 2160, 2560), counts),
     Workload("uint8 frames", FRAMES, any_bytes),
@@ -177,7 +181,7 @@ def main(words: list[str]) -> None:
         return
     print(f"{hardware()}\nOne thread, millions of elements a second, best of {REPEATS}.\n")
     columns = ["Workload", "Shape", "daskproc", "Best recipe", "np.percentile", "Floor"]
-    print_row([*columns, "Ratio"], header=True)
+    print_row([*columns, "Ratio", "Share of the floor"], header=True)
     for number, workload in enumerate(WORKLOADS):
         if words and not any(word in workload.name for word in words):
             continue
@@ -193,6 +197,7 @@ def main(words: list[str]) -> None:
                 round(rates["numpy"]),
                 round(rates["floor"]),
                 f"{rates['daskproc'] / peer['recipe']:.1f}x",
+                f"{rates['daskproc'] / rates['floor']:.0%}",
             ]
         )
 

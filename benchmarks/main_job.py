@@ -1,7 +1,7 @@
 """`daskproc export --normalize --sample random` beside today's way, in time and peak memory.
 
 Each runs in a process of its own, on all cores. "Job" leaves out starting Python and importing
-Dask, h5py, and Numba or MindSpore; "process" does not. The peer needs `make mindspore`.
+Dask, h5py and MindSpore; "process" does not. The peer needs `make mindspore`.
 """
 
 from __future__ import annotations
@@ -30,22 +30,22 @@ STORAGE = {"plain": {}, "gzip": {"compression": "gzip", "compression_opts": 1, "
 FRAME = (1080, 1280)
 SHARDS = 4
 DISTINCT_PROJECTIONS = 61
-DASKPROC = "import dask.array, distributed, h5py, numba, daskproc.cli; daskproc.cli.main()"
-# A child's peak memory starts at its parent's, so a small process stands between.
+DASKPROC = "import dask.array, distributed, h5py, daskproc.cli; daskproc.cli.main()"
+# A child inherits its parent's peak memory, so a small process is started in between.
 METER = (
     "import resource, subprocess, sys; subprocess.run(sys.argv[1:], check=True);"
     "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
 )
 
 
-def write_scan(path: Path, count: int, storage: dict[str, object]) -> None:
+def write_scan(path: Path, count: int, storage: dict[str, object], shape: tuple = FRAME) -> None:
     """A phantom whose projections repeat, which spares most of the wait for it."""
     short = path.with_suffix(".short")
-    write_phantom(short, (DISTINCT_PROJECTIONS, *FRAME), **storage)
+    write_phantom(short, (DISTINCT_PROJECTIONS, *shape), **storage)
     with h5py.File(short) as source, h5py.File(path, "w") as file:
         keys, images = source["entry/data/image_key"][()], source["entry/data/data"]
         frames = [*np.flatnonzero(keys != 0), *np.resize(np.flatnonzero(keys == 0), count)]
-        copy = lay_out(file, keys[frames], np.linspace(0, 180, len(frames)), FRAME, storage)
+        copy = lay_out(file, keys[frames], np.linspace(0, 180, len(frames)), shape, storage)
         for number, frame in enumerate(frames):
             copy.id.write_direct_chunk(
                 (number, 0, 0), images.id.read_direct_chunk((frame, 0, 0))[1]

@@ -72,8 +72,15 @@ def statistics_table():
             "tuned": lambda array=array: with_dask(array, count_by_chunk),
         }
         best = race(contenders, repeats=3)
-        own, peer = best["ours"], min(best["plain"], best["tuned"])
-        print_row([dtype, f"{1000 * own:.0f} ms", f"{1000 * peer:.0f} ms", f"{peer / own:.1f}x"])
+        our_seconds, peer = best["ours"], min(best["plain"], best["tuned"])
+        print_row(
+            [
+                dtype,
+                f"{1000 * our_seconds:.0f} ms",
+                f"{1000 * peer:.0f} ms",
+                f"{peer / our_seconds:.1f}x",
+            ]
+        )
 
 
 def write_stack(path, dtype, gigabytes):

@@ -4,11 +4,12 @@
     python -m benchmarks.opencl
 
 Both sides start from a NumPy array and end with one, so transfers count. The first run compiles
-about a hundred tunings of Percentile5, which takes minutes.
+about a hundred tunings of Percentile5, which takes minutes. `--without-peers` leaves that part out.
 """
 
 from __future__ import annotations
 
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -71,7 +72,8 @@ def kernel_seconds(run: Callable[[], object]) -> float:
     return min(spent)
 
 
-def copy_rates(device: Device) -> str:
+def copy_rates(device: Device) -> dict[str, float]:
+    """In GB/s."""
     host = np.ones(min(device.max_buffer, 256 << 20), np.uint8)
     queue = cl.CommandQueue(device.context)
     a, b = (cl.Buffer(device.context, cl.mem_flags.READ_WRITE, host.nbytes) for _ in "ab")
@@ -81,7 +83,7 @@ def copy_rates(device: Device) -> str:
             "within the device": lambda: cl.enqueue_copy(queue, b, a).wait(),
         }
     )
-    return ", ".join(f"{host.nbytes / s / 1e9:.0f} GB/s {name}" for name, s in seconds.items())
+    return {name: host.nbytes / taken / 1e9 for name, taken in seconds.items()}
 
 
 def label(dtype: str, shape: tuple[int, ...]) -> str:
@@ -117,9 +119,11 @@ def against_percentile5(device: Device) -> None:
         )
 
 
-def against_numba() -> None:
+def against_numba(copy_rate: float) -> None:
     print("\nMelem/s with transfers; quartiles, or the median over axis 0\n")
-    print_row(["Array", "Axis", "OpenCL", "Numba", "Kernels, GB/s"], header=True)
+    print_row(
+        ["Array", "Axis", "OpenCL", "Numba", "Kernels, GB/s", "In times a device copy"], header=True
+    )
     for dtype, shape, axis in AGAINST_NUMBA:
         array = noise(dtype, shape)
         q = 50 if axis == 0 else [0, 25, 50, 75, 100]
@@ -130,15 +134,26 @@ def against_numba() -> None:
         np.testing.assert_array_equal(runs["opencl"](), runs["numba"]())
         rates = [f"{array.size / seconds / 1e6:.0f}" for seconds in race(runs).values()]
         throughput = array.nbytes / kernel_seconds(runs["opencl"]) / 1e9
-        print_row([label(dtype, shape), axis, *rates, f"{throughput:.1f}"])
+        print_row(
+            [
+                label(dtype, shape),
+                axis,
+                *rates,
+                f"{throughput:.1f}",
+                f"{copy_rate / throughput:.1f}",
+            ]
+        )
 
 
 def main() -> None:
     template = working_template(Options.from_config(), 4)
     print(hardware())
-    print(f"{template.device}, {template.shape.name} kernels; copies {copy_rates(template.device)}")
-    against_percentile5(template.device)
-    against_numba()
+    rates = copy_rates(template.device)
+    copies = ", ".join(f"{rate:.0f} GB/s {name}" for name, rate in rates.items())
+    print(f"{template.device}, {template.shape.name} kernels; copies {copies}")
+    if "--without-peers" not in sys.argv:
+        against_percentile5(template.device)
+    against_numba(rates["within the device"])
 
 
 if __name__ == "__main__":

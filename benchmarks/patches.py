@@ -18,7 +18,7 @@ import pyarrow.parquet as pq
 import daskproc as dp
 from benchmarks.harness import hardware, peak_bytes, print_row
 
-SCANS, SHAPE, SIDE, PART = 4, (128, 1024, 1024), 64, 400
+SCANS, SHAPE, SIDE, LOOPED_PATCHES = 4, (128, 1024, 1024), 64, 400
 FIELDS = {"noisy": 100, "clean": 10_000}  # photons
 
 
@@ -53,19 +53,21 @@ def loop(scans: list[Path], out: Path) -> float:
     datasets = [{name: file[name] for name in FIELDS} for file in files]
     started = time.perf_counter()
     for scan, frame, y, x in rng.integers(
-        [SCANS, SHAPE[0], SHAPE[1] - SIDE, SHAPE[2] - SIDE], size=(PART, 4)
+        [SCANS, SHAPE[0], SHAPE[1] - SIDE, SHAPE[2] - SIDE], size=(LOOPED_PATCHES, 4)
     ):
         rows.append(
-            {n: own[frame, y : y + SIDE, x : x + SIDE] for n, own in datasets[scan].items()}
+            {n: dataset[frame, y : y + SIDE, x : x + SIDE] for n, dataset in datasets[scan].items()}
         )
     if out.suffix == ".parquet":
         flat = {name: pa.array(np.ravel([row[name] for row in rows])) for name in FIELDS}
-        lists = {n: pa.FixedSizeListArray.from_arrays(own, SIDE**2) for n, own in flat.items()}
+        lists = {
+            n: pa.FixedSizeListArray.from_arrays(column, SIDE**2) for n, column in flat.items()
+        }
         pq.write_table(pa.table(lists), out)
     else:
         with dp.records.Writer(out, mode="overwrite") as writer:
             writer.write(rows)
-    return (time.perf_counter() - started) / PART
+    return (time.perf_counter() - started) / LOOPED_PATCHES
 
 
 def main() -> None:
@@ -86,8 +88,12 @@ def main() -> None:
             for count in options.counts:
                 with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
                     job = fresh.submit(ours, scans, Path(folder, f"set.{suffix}"), count)
-                own, peak = job.result()
-                times = f"{own:.1f} s", f"{each * count:.0f} s", f"{each * count / own:.0f}x"
+                our_seconds, peak = job.result()
+                times = (
+                    f"{our_seconds:.1f} s",
+                    f"{each * count:.0f} s",
+                    f"{each * count / our_seconds:.0f}x",
+                )
                 print_row([suffix, f"{count:,}", *times, f"{peak >> 20} MiB"])
 
 

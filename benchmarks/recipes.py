@@ -5,6 +5,7 @@ Each takes (slices, length) values and returns the elements at `ranks`, as (rank
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -47,11 +48,11 @@ def by_partition(slices: Array, ranks: Ranks, widen: bool = False) -> Array:
         if wanted == [offset + block.shape[1] - 1]:
             return [block.max(axis=1)]
         middle = len(wanted) // 2
-        cut = wanted[middle] - offset
-        block.partition(cut, axis=1)
-        left = descend(block[:, :cut], wanted[:middle], offset)
-        right = descend(block[:, cut + 1 :], wanted[middle + 1 :], offset + cut + 1)
-        return [*left, block[:, cut], *right]
+        pivot = wanted[middle] - offset
+        block.partition(pivot, axis=1)
+        left = descend(block[:, :pivot], wanted[:middle], offset)
+        right = descend(block[:, pivot + 1 :], wanted[middle + 1 :], offset + pivot + 1)
+        return [*left, block[:, pivot], *right]
 
     distinct, place = np.unique(ranks(slices.shape[1]), return_inverse=True)
     blocks = (block.astype(np.int32) if widen else block for block in _blocks(slices))
@@ -61,10 +62,18 @@ def by_partition(slices: Array, ranks: Ranks, widen: bool = False) -> Array:
 def by_bincount(slices: Array, ranks: Ranks) -> Array:
     found, wanted = [], ranks(slices.shape[1])
     for row in slices:
-        parts = (row[start : start + (1 << 18)] for start in range(0, len(row), 1 << 18))
-        counts = sum(np.bincount(part, minlength=1 << 8 * row.itemsize) for part in parts)
+        blocks = (row[start : start + (1 << 18)] for start in range(0, len(row), 1 << 18))
+        counts = sum(np.bincount(block, minlength=1 << 8 * row.itemsize) for block in blocks)
         found.append(np.searchsorted(np.cumsum(counts), wanted, side="right"))
     return np.array(found).T
+
+
+def by_polars(values: Array, q: tuple[float, ...]) -> Array:
+    """The "lower" percentiles of one array. Each has a new series, as one remembers its answers."""
+    os.environ.setdefault("POLARS_MAX_THREADS", "1")
+    import polars
+
+    return np.array([[polars.Series(values).quantile(level / 100, "lower")] for level in q])
 
 
 def recipes_for(slices: Array, ranks: Ranks, skip_nan: bool) -> dict[str, Callable[[], Array]]:

@@ -8,7 +8,6 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 from functools import partial
-from unittest import mock
 
 import dask
 import numpy as np
@@ -20,7 +19,7 @@ SIZE = 1 << 21
 DTYPES = ("u1", "u2", "f2", "i4", "f4", ">f4", "i8", "f8")
 LENGTHS = (2, 7, 100, 700, 10_000, SIZE // 3, SIZE)
 QUERIES = {"median": 50, "quartiles": (0, 25, 50, 75, 100), "101 percentiles": range(101)}
-WAYS, SHOWN = ("With kernels", "Until they have loaded"), 15
+SHOWN = 15
 
 
 def layouts(values: np.ndarray) -> Iterator[tuple[str, np.ndarray, int]]:
@@ -35,36 +34,22 @@ def layouts(values: np.ndarray) -> Iterator[tuple[str, np.ndarray, int]]:
     yield "constant", np.ones(SIZE, values.dtype), 0
 
 
-def without_kernels(*arguments: object) -> np.ndarray:
-    with mock.patch("daskproc.backends._TINY_JOB", 1 << 62):
-        return dp.percentile(*arguments)
-
-
 def main() -> None:
-    rng, found = np.random.default_rng(0), {way: [] for way in WAYS}
+    rng, found = np.random.default_rng(0), []
     for dtype, (query, q) in itertools.product(DTYPES, QUERIES.items()):
         values = (rng.random(2 * SIZE) * (250 if dtype == "u1" else 60_000)).astype(dtype)
         for layout, array, axis in layouts(values):
             if np.size(q) > 10 * array.shape[axis]:  # the result would dwarf the input
                 continue
-            runs = {
-                "numpy": partial(np.percentile, array, q, axis),
-                "With kernels": partial(dp.percentile, array, q, axis, backend="numba"),
-                "Until they have loaded": partial(without_kernels, array, q, axis),
-            }
-            wanted = runs["numpy"]()
-            for way in WAYS:
-                np.testing.assert_allclose(runs[way](), wanted, rtol=1e-6)
+            runs = {lib: partial(lib.percentile, array, q, axis) for lib in (dp, np)}
+            np.testing.assert_allclose(runs[dp](), runs[np](), rtol=1e-6)
             seconds = race(runs, repeats=3)
-            for way in WAYS:
-                found[way].append((seconds["numpy"] / seconds[way], dtype, layout, query))
-    print(hardware())
-    for way, cases in found.items():
-        cases.sort()
-        print(f"\n{way}: {len(cases)} cases; the median is {cases[len(cases) // 2][0]:.1f}x.\n")
-        print_row(["Times np.percentile", "Type", "Layout", "q"], header=True)
-        for ratio, *case in cases[:SHOWN]:
-            print_row([f"{ratio:.2f}x", *case])
+            found.append((seconds[np] / seconds[dp], dtype, layout, query))
+    found.sort()
+    print(f"{hardware()}\n\n{len(found)} cases; the median is {found[len(found) // 2][0]:.1f}x.\n")
+    print_row(["Times np.percentile", "Type", "Layout", "q"], header=True)
+    for ratio, *case in found[:SHOWN]:
+        print_row([f"{ratio:.2f}x", *case])
 
 
 if __name__ == "__main__":

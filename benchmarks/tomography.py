@@ -1,117 +1,141 @@
-"""Stripes, back-projection and a whole pipeline, beside algotom, on two threads under 512 MiB."""
+"""Slices and a whole job beside TomoPy's gridrec, and stripes beside algotom, at real sizes.
+
+gridrec is built from the folder `peers/gridrec` of DASKPROC_TEST_DATA, which needs g++.
+"""
 
 from __future__ import annotations
 
 import argparse
+import os
+import runpy
+import subprocess
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import dask
-import h5py
 import numpy as np
-import tifffile
-from algotom.prep.calculation import find_center_vo
-from algotom.prep.removal import remove_stripe_based_sorting
-from algotom.rec.reconstruction import fbp_reconstruction
+from algotom.prep.removal import remove_all_stripe, remove_stripe_based_sorting
 
 import daskproc as dp
-from benchmarks.harness import hardware, peak_bytes, print_row, race
-from daskproc.tomo.phantom import write_phantom
+from benchmarks.harness import hardware, print_row, race
+from benchmarks.large_scan import ANGLES, PIPELINE, WIDTH, check_slices, made_scan, true_center
 
-ANGLES, WIDTH, PART = 900, 1024, 8
-PIPELINE = """
-daskproc: 1
-steps:
-  - normalize: {minus_log: true}
-  - remove_stripes: {size: 21}
-  - find_center: {name: center}
-  - reconstruct: {center: $center, filter: hann}
-  - rescale: {percentiles: [0.1, 99.9], dtype: uint8}
-  - save: slices/
-"""
+SINOGRAMS = [(900, 1024), (1800, 2048), (ANGLES, WIDTH)]
+ROWS = 8  # for each call of gridrec, which makes two slices at once and shares its set-up
+
+Gridrec = Callable[[np.ndarray, np.ndarray, float], np.ndarray]
 
 
-def their_slice(sinogram, center, cores=1):
-    radians = np.linspace(0, np.pi, ANGLES, endpoint=False)
-    return fbp_reconstruction(sinogram, center, radians, apply_log=False, gpu=False, ncore=cores)
+def built_gridrec(folder: Path) -> Gridrec:
+    if "DASKPROC_TEST_DATA" not in os.environ:
+        raise SystemExit("set DASKPROC_TEST_DATA to the folder that holds peers/gridrec")
+    peer = Path(os.environ["DASKPROC_TEST_DATA"], "peers", "gridrec")
+    library = folder / "gridrec" / "libgridrec.so"
+    if not library.exists():
+        subprocess.run([peer / "build", library.parent], check=True)
+    return partial(runpy.run_path(str(peer / "gridrec.py"))["gridrec"], library)
 
 
-def their_job(scan: Path, out: Path) -> float:
-    """Seconds. Reading and the centre are timed whole, and the rest on some rows."""
-    started = time.perf_counter()
-    with h5py.File(scan) as file:
-        images, keys = file["entry/data/data"][()], file["entry/data/image_key"][()]
-    rows = images.shape[1]
-    flat, dark = (np.median(images[keys == key], axis=0).astype("f4") for key in (1, 2))
-
-    def sinogram(row):
-        clean = -np.log((images[keys == 0, row] - dark[row]) / (flat - dark)[row])
-        return remove_stripe_based_sorting(np.nan_to_num(clean), 21)
-
-    center = find_center_vo(sinogram(rows // 2), ncore=2)
-    middle = time.perf_counter()
-    volume = np.stack([their_slice(sinogram(rows // 2 + n), center, 2) for n in range(PART)])
-    low, high = np.percentile(volume, [0.1, 99.9])
-    for number, image in enumerate(np.clip((volume - low) / (high - low), 0, 1) * 255):
-        tifffile.imwrite(out / f"{number}.tif", image.round().astype("u1"))
-    return middle - started + (time.perf_counter() - middle) * rows / PART
+def sinograms_of(scan: Path) -> dp.Data:
+    """The scan's attenuations in memory, with the axes (y, angle, x)."""
+    clean = dp.tomo.normalize(dp.tomo.open_scan(scan), minus_log=True).transpose("y", "angle", "x")
+    values = np.ascontiguousarray(clean.compute())
+    return dp.from_array(values, dims=clean.dims, coords=clean.coords)
 
 
-def our_job(scan: Path, out: Path) -> tuple[float, int]:
-    """Seconds, and the rise in memory, after a small run has loaded the libraries."""
-    (out / "recon.yaml").write_text(PIPELINE)
-    with dask.config.set({"num_workers": 2, "daskproc.memory": "512MiB"}):
-        dp.run(out / "recon.yaml", scan.with_name("scan-4.nxs"), out, overwrite=True)
-        started = time.perf_counter()
-        peak = peak_bytes(lambda: dp.run(out / "recon.yaml", scan, out, overwrite=True))
-    return time.perf_counter() - started, peak
+def report(job: str, peer: str, best: dict[str, float], count: int = 1) -> None:
+    ours, theirs = best["ours"] / count, best["theirs"] / count
+    print_row([job, f"{ours:.3g} s", f"{peer}: {theirs:.3g} s", f"{theirs / ours:.2f}x"])
 
 
-def steps(scan: Path) -> None:
-    given = dp.tomo.normalize(dp.tomo.open_scan(scan), minus_log=True)
-    data = dp.from_array(given.compute(), dims=given.dims, coords=given.coords)
-    one, center = data[:, 0].compute(), (WIDTH - 1) / 2
-    for name, ours, theirs in [
-        (
-            "Stripes",
-            dp.tomo.remove_stripes(data, backend="numba"),
-            lambda: remove_stripe_based_sorting(one, 21),
-        ),
-        (
-            "A slice",
-            dp.tomo.reconstruct(data, center, filter="hann"),
-            lambda: their_slice(one, center),
-        ),
-    ]:
-        image = ours[:, 0] if name == "Stripes" else ours[0]
-        assert np.corrcoef(image.compute().ravel(), theirs().ravel())[0, 1] > 0.95
-        best = race({"ours": lambda own=ours: own.compute(scheduler="sync"), "theirs": theirs}, 3)
-        own, peer = best["ours"] / data.shape[1], best["theirs"]
-        print_row([f"{name}, one core", f"{own:.3f} s", f"{peer:.2f} s", f"{peer / own:.1f}x", ""])
+def time_slices(data: dp.Data, gridrec: Gridrec, repeats: int) -> None:
+    values, (rows, angles, width) = data.compute(), data.shape
+    radians, center = np.radians(data.coords["angle"]), true_center(width)
+
+    def ours() -> np.ndarray:
+        return dp.tomo.reconstruct(data, center).compute(scheduler="sync")
+
+    theirs = partial(gridrec, values, radians, center)
+    # gridrec fills the corners too, and its slices lie a pixel apart from ours, so blur both.
+    middle = slice(width // 4, 3 * width // 4)
+    blurred = [
+        dp.from_array(way()[0, middle, middle], dims=("z", "x")).bin(z=16, x=16).compute().ravel()
+        for way in (ours, theirs)
+    ]
+    assert np.corrcoef(*blurred)[0, 1] > 0.99
+    best = race({"ours": ours, "theirs": theirs}, repeats)
+    report(f"A slice from {angles} x {width}, one core", "gridrec", best, rows)
+
+
+def time_tilt(data: dp.Data, repeats: int) -> None:
+    rows, _, width = data.shape
+    ways = {
+        name: partial(
+            dp.tomo.reconstruct(data, true_center(width), tilt=tilt).compute, scheduler="sync"
+        )
+        for name, tilt in (("ours", 0.1), ("theirs", 0))
+    }
+    best = race(ways, repeats, time.process_time)
+    report("A slice about a tilted axis, one core", "upright", best, rows)
+
+
+def time_stripes(data: dp.Data, repeats: int) -> None:
+    sinogram = data[0].compute()
+    for method, peer in ("sorting", remove_stripe_based_sorting), ("all", remove_all_stripe):
+        ours = partial(dp.tomo.remove_stripes(data[0], method=method).compute, scheduler="sync")
+        theirs = partial(peer, sinogram)
+        assert np.mean(np.abs(ours() - theirs()) < 1e-6) > 0.9999
+        best = race({"ours": ours, "theirs": theirs}, repeats, time.process_time)
+        report(f"Stripes of {ANGLES} x {WIDTH} by {method!r}, one core", "algotom", best)
+
+
+def time_job(scan: Path, gridrec: Gridrec, repeats: int) -> None:
+    """We read, correct, reconstruct and write. gridrec only reconstructs, from memory."""
+    data = sinograms_of(scan)
+    values, radians = data.compute(), np.radians(data.coords["angle"])
+
+    def some_slices(start: int) -> None:
+        gridrec(values[start : start + ROWS], radians, true_center(WIDTH))
+
+    def theirs() -> None:
+        with ThreadPoolExecutor(2) as threads:
+            list(threads.map(some_slices, range(0, len(values), ROWS)))
+
+    with (
+        tempfile.TemporaryDirectory() as out,
+        dask.config.set({"num_workers": 2, "daskproc.memory": "2GiB"}),
+    ):
+        (pipeline := Path(out, "recon.yaml")).write_text(PIPELINE)
+        ours = partial(dp.run, pipeline, scan, out, overwrite=True)
+        best = race({"ours": ours, "theirs": theirs}, repeats)
+        check_slices(Path(out, scan.stem, "slices"), (ANGLES, len(values), WIDTH))
+    report(f"Raw {ANGLES} x {len(values)} x {WIDTH} to slices, two cores", "gridrec alone", best)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="*", default=[256], help="of the scans to run")
-    parser.add_argument("--scans", type=Path, help="where to keep the scans for another run")
+    parser.add_argument("--rows", type=int, default=96, help="of the whole job's scan")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--only", choices=["steps", "job"])
+    parser.add_argument("--keep", type=Path, help="a folder that keeps gridrec and the scans")
     options = parser.parse_args()
-    print(f"{hardware()}\n")
-    print_row(["Job", "daskproc", "algotom", "Speed-up", "Peak"], header=True)
-    with tempfile.TemporaryDirectory() as folder:
-        scans = {n: Path(options.scans or folder, f"scan-{n}.nxs") for n in (4, *options.rows)}
-        for rows, scan in scans.items():
-            if not scan.exists():
-                write_phantom(scan, (ANGLES, rows, WIDTH), compression=1, shuffle=True)
-        steps(scans[4])
-        for rows in options.rows:
-            with ProcessPoolExecutor(1, get_context("spawn")) as fresh:
-                own, peak = fresh.submit(our_job, scans[rows], Path(folder)).result()
-            peer = their_job(scans[rows], Path(folder))
-            times = f"{own:.1f} s", f"{peer:.0f} s", f"{peer / own:.1f}x"
-            print_row([f"{ANGLES} x {rows} x {WIDTH} to slices", *times, f"{peak >> 20} MiB"])
+    with tempfile.TemporaryDirectory() as temporary:
+        folder = options.keep or Path(temporary)
+        gridrec = built_gridrec(folder)
+        print(f"{hardware()}\n")
+        print_row(["Job", "daskproc", "Peer", "Speed-up"], header=True)
+        if options.only != "job":
+            for angles, width in SINOGRAMS:
+                data = sinograms_of(made_scan(folder, (angles, ROWS, width)))
+                time_slices(data, gridrec, options.repeats)
+            time_tilt(data, options.repeats)
+            time_stripes(data, options.repeats)
+        if options.only != "steps":
+            time_job(made_scan(folder, (ANGLES, options.rows, WIDTH)), gridrec, options.repeats)
 
 
 if __name__ == "__main__":

@@ -54,9 +54,9 @@ def in_memory() -> None:
     ]:
         part = values[: np.prod(shape)].reshape(shape)
 
-        def on(threads: int, part: np.ndarray = part, axis: object = axis) -> None:
+        def on(threads: int, array: np.ndarray = part, axis: object = axis) -> None:
             with dask.config.set(num_workers=threads):
-                dp.percentile(part, [25, 50, 75], axis, method="lower")
+                dp.percentile(array, [25, 50, 75], axis, method="lower")
 
         times = race({"one": lambda: on(1), "two": lambda: on(2)}, repeats=9)
         print_row([name, f"{times['one'] / times['two']:.1f}x"])

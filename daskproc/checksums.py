@@ -6,11 +6,15 @@ from typing import Any
 
 import deflate
 
-_WORTH_RELEASING = 1 << 17  # bytes, from which other threads gain more than taking turns costs
+# From this many bytes on, it pays to use the function that releases the GIL.
+_WORTH_RELEASING = 1 << 17
 
 
 def crc32(data: Any, start: int = 0) -> int:
-    """Of a contiguous buffer. `deflate` holds Python's lock, and `imagecodecs` is slow to call."""
+    """Compute the CRC-32 of a contiguous buffer.
+
+    `deflate` is quick to call but holds the GIL, so large buffers go to `imagecodecs`.
+    """
     if (len(data) if type(data) is bytes else memoryview(data).nbytes) < _WORTH_RELEASING:
         return deflate.crc32(data, start)
     import imagecodecs

@@ -21,19 +21,20 @@ _BEST_CHUNK_BYTES = 32 << 20
 _BEST_DISTANT_BYTES = 128 << 20
 # A job has up to tens of tasks for each chunk, and Dask takes 50 µs to prepare each.
 _MOST_CHUNKS = 16_000
-# Where no function of the user's is in sight, a smaller chunk is not worth another task.
+# Unless a user's function is to run on it, a smaller chunk is not worth another task.
 _LEAST_CHUNK_BYTES = 1 << 20
 # Beside the chunk that it makes, a thread has one waiting for its next step, and that step's copy.
 _CHUNKS_IN_FLIGHT = 2
-# Frames are read in the file's own chunks unless those are larger, or too few to share, than this.
-_LARGEST_GRAIN_BYTES, _FEWEST_GRAINS = 256 << 20, 16
+# Chunks follow the storage chunks, unless those are too large or too few to keep the workers busy.
+_LARGEST_STORAGE_CHUNK_BYTES, _FEWEST_STORAGE_CHUNKS = 256 << 20, 16
 # A chunk is this many times its halo, so that little is read twice.
-_GRAINS_PER_HALO = 4
+_CHUNK_TO_HALO = 4
 # A batch of this many elements stays in the cache while a function makes its passes over it.
 _BEST_CALL_SIZE = 1 << 19
 # Bytes of a thread's budget for each element of a batch: most of it is for the chunk.
 _BUDGET_PER_CALL_ELEMENT = 128
-# The search for an even share ends this near to the best possible, or after so many more rounds.
+# The search for chunks that load all workers alike stops once the busiest is within this factor of
+# its fair share, or after trying this many more chunks for each worker.
 _EVEN_ENOUGH, _EXTRA_ROUNDS = 1.02, 32
 
 
@@ -43,14 +44,14 @@ class Layout:
 
     shape: tuple[int, ...]
     itemsize: int
-    grain: tuple[int, ...]  # the smallest box that can be read without waste
+    storage_chunk: tuple[int, ...]  # the smallest box that can be read without waste
     working_bytes: int  # memory for each element while a chunk is made, the chunk included
     fixed_bytes: int = 0  # memory for each running task, whatever the size of its chunk
-    phase: tuple[int, ...] = ()  # how far into its first grain each axis starts
+    phase: tuple[int, ...] = ()  # how far into its first storage chunk each axis starts
     is_computed: bool = False  # by a function of the user's, which may be slow on little data
-    has_halo: bool = False  # each task reads up to a grain more than it makes
+    has_halo: bool = False  # each task reads up to a storage chunk more than it makes
     is_distant: bool = False  # each task waits for a server
-    is_indivisible: bool = False  # no less than a grain can be made
+    is_indivisible: bool = False  # no less than a storage chunk can be made
 
     def phase_of(self, axis: int) -> int:
         return self.phase[axis] if self.phase else 0
@@ -68,7 +69,39 @@ class Batching:
 
 @dataclass(frozen=True, repr=False)
 class Plan(Displayed):
-    """How data is cut into chunks of whole frames, what that costs, and why."""
+    """How data is divided into chunks of whole frames, what that costs, and why.
+
+    `Frames.plan` gives one. Print it to see these figures as a table.
+
+    Attributes
+    ----------
+    shape : tuple of int
+        The shape of the array.
+    chunks : tuple of tuple of int
+        The lengths of the chunks along each axis, as Dask lists them.
+    frames : int
+        The number of frames.
+    frames_per_read : int
+        The number of frames in the largest chunk.
+    frames_per_call : int
+        The most frames in one call of a mapped function.
+    frames_per_worker : int
+        The number of frames that the busiest thread gets.
+    workers : int
+        The number of threads that work, in all processes together.
+    peak_bytes : int
+        The most memory that one process will use, in bytes.
+    budget_bytes : int
+        The memory that one process may use, in bytes.
+    reason : str
+        What decided `frames_per_read`.
+    scratch_bytes : int
+        The temporary disk space that is needed, in bytes.
+    route : str
+        How the data gets into these chunks: "direct reads", "a rechunk in memory" or "scratch".
+    idle_threads : int
+        The threads of each process that stay idle, to keep within the budget.
+    """
 
     shape: tuple[int, ...]
     chunks: Chunks
@@ -82,9 +115,11 @@ class Plan(Displayed):
     reason: str
     scratch_bytes: int = 0
     route: str = "direct reads"
+    idle_threads: int = 0  # of each process, for whose tasks the budget has no room
 
     @property
     def tasks(self) -> int:
+        """The number of chunks, each of which is one task."""
         return math.prod(map(len, self.chunks))
 
     def _summary(self) -> Summary:
@@ -99,11 +134,13 @@ class Plan(Displayed):
             "peak memory": f"{format_bytes(self.peak_bytes)} of {format_bytes(self.budget_bytes)}",
             "scratch": format_bytes(self.scratch_bytes),
         }
+        if self.idle_threads:
+            rows["idle threads"] = f"{self.idle_threads} in each process, to stay within the budget"
         return Summary(f"Plan for {self.frames} frames", rows)
 
 
 @dataclass(frozen=True)
-class _Ruler:
+class _SliceAxis:
     """A slice axis that is cut only at multiples of `step`, counted from `-phase`."""
 
     length: int
@@ -114,10 +151,10 @@ class _Ruler:
     def steps(self) -> int:
         return max(1, ceil_div(self.length + self.phase, self.step))
 
-    def cut(self, parts: int) -> tuple[int, ...]:
-        """Nearly equal parts, the longer ones first."""
-        each, longer = divmod(self.steps, parts)
-        sizes = [(each + 1) * self.step] * longer + [each * self.step] * (parts - longer)
+    def divided(self, count: int) -> tuple[int, ...]:
+        """The sizes of `count` nearly equal chunks, the longer ones first."""
+        each, longer = divmod(self.steps, count)
+        sizes = [(each + 1) * self.step] * longer + [each * self.step] * (count - longer)
         sizes[0] -= self.phase
         sizes[-1] -= sum(sizes) - self.length
         return tuple(sizes)
@@ -133,6 +170,8 @@ def choose_chunks(
     """Plan chunks that hold the `core` axes whole. `slices` orders the rest, slowest first.
 
     With `batching`, the chunks are for a function of the user's, which may be slow on little data.
+    If the budget cannot hold a chunk for each thread, the plan has fewer workers. If it cannot hold
+    even one, this raises `BudgetError`.
     """
     is_users_work = batching is not None or layout.is_computed
     shape, batching = layout.shape, batching or Batching()
@@ -148,71 +187,89 @@ def choose_chunks(
         1, layout.working_bytes // 2, 0 if layout.is_computed else layout.itemsize
     )
 
-    rulers = [_Ruler(shape[axis]) for axis in slices]
-    if rulers and batching.size:
-        rulers[-1] = _Ruler(rulers[-1].length, max(1, min(batching.size, rulers[-1].length)))
-    grained = [_grained(ruler, layout, axis) for ruler, axis in zip(rulers, slices, strict=True)]
-    batch = _box(rulers)
+    slice_axes = [_SliceAxis(shape[axis]) for axis in slices]
+    if slice_axes and batching.size:
+        slice_axes[-1] = _SliceAxis(
+            slice_axes[-1].length, max(1, min(batching.size, slice_axes[-1].length))
+        )
+    aligned = [
+        _aligned_to_storage(slice_axis, layout, axis)
+        for slice_axis, axis in zip(slice_axes, slices, strict=True)
+    ]
+    batch = _least_frames(slice_axes)
     if layout.is_indivisible:
-        work = _box(grained), "the function's work", "lower max_frames, halo or temporaries"
+        least = _least_frames(aligned)
+        what, remedy = "the function's work", "lower max_frames, halo or temporaries"
     elif batch > 1:
-        work = batch, f"a batch of {batch} frames", "lower max_frames"
+        least, what, remedy = batch, f"a batch of {batch} frames", "lower max_frames"
     else:
-        work = 1, "a frame", "crop or split the frames"
-    fitting = _fitting_frames(layout, resources, cost, *work)
+        least, what, remedy = 1, "a frame", "crop or split the frames"
+    least_bytes = least * cost + layout.fixed_bytes
+    _require_fit(least_bytes, resources, what, remedy)
+    resources = resources.with_room_for(least_bytes)
+    # Input with storage chunks may be regrouped in memory, which takes a quarter of the budget.
+    quarters = 3 if math.prod(layout.storage_chunk) > 1 else 4
+    fitting = max(least, (resources.task_memory * quarters // 4 - layout.fixed_bytes) // cost)
     best_bytes = _BEST_DISTANT_BYTES if layout.is_distant else _BEST_CHUNK_BYTES
     wanted, reason = min(
         (fitting, "the memory budget"),
         max(
             (max(1, best_bytes // weight), "the best chunk size"),
-            (layout.has_halo * _GRAINS_PER_HALO * _box(grained), "the halo"),
+            (layout.has_halo * _CHUNK_TO_HALO * _least_frames(aligned), "the halo"),
             (ceil_div(frames * tiles, _MOST_CHUNKS), "the number of tasks"),
         ),
     )
     if resources.share < 1:
-        fitting, wanted = (max(work[0], int(n * resources.share)) for n in (fitting, wanted))
+        wanted = min(wanted, ceil_div(frames, resources.slots))
+        fitting, wanted = (max(least, int(n * resources.share)) for n in (fitting, wanted))
         reason = "the memory budget"
     if batch > wanted:
         reason = "max_frames"
-    is_shareable = _box(grained) <= max(wanted, _LARGEST_GRAIN_BYTES // weight) and (
-        math.prod(ruler.steps for ruler in grained) >= min(resources.slots, _FEWEST_GRAINS)
+    is_shareable = _least_frames(aligned) <= max(
+        wanted, _LARGEST_STORAGE_CHUNK_BYTES // weight
+    ) and (
+        math.prod(slice_axis.steps for slice_axis in aligned)
+        >= min(resources.slots, _FEWEST_STORAGE_CHUNKS)
     )
-    if _box(grained) <= fitting and (is_shareable or not core):
-        rulers = grained
-        if _box(rulers) > max(wanted, batch):
+    if _least_frames(aligned) <= fitting and (is_shareable or not core):
+        slice_axes = aligned
+        if _least_frames(slice_axes) > max(wanted, batch):
             reason = "the input's own chunks"
 
-    fewest = _fewest_parts(rulers, wanted)
+    fewest = _fewest_chunks(slice_axes, wanted)
     most = _MOST_CHUNKS if is_users_work else frames * weight // _LEAST_CHUNK_BYTES
     workers = resources.slots if is_users_work else max(1, min(resources.slots, most))
-    cuts = _even_cuts(rulers, fewest, min(most, _MOST_CHUNKS), max(1, workers // tiles))
-    chunks.update(zip(slices, cuts, strict=True))
-    parts = math.prod(map(len, cuts))
-    if fewest < min(workers, parts):
+    chunk_sizes = _even_chunks(
+        slice_axes, fewest, min(most, _MOST_CHUNKS), max(1, workers // tiles)
+    )
+    chunks.update(zip(slices, chunk_sizes, strict=True))
+    count = math.prod(map(len, chunk_sizes))
+    if fewest < min(workers, count):
         reason = "the number of workers"
-    elif parts == 1 and frames <= wanted:
+    elif count == 1 and frames <= wanted:
         reason = "the size of the data"
 
-    per_read = math.prod(map(max, cuts))
+    per_read = math.prod(map(max, chunk_sizes))
     call_size = min(_BEST_CALL_SIZE, resources.task_memory // _BUDGET_PER_CALL_ELEMENT)
     per_call = max(1, min(per_read, batching.limit or per_read, call_size // frame_size))
-    running = min(resources.threads, parts * tiles)
+    running = min(resources.threads, count * tiles)
     return Plan(
         shape=shape,
         chunks=tuple(chunks[axis] for axis in range(len(shape))),
         frames=frames,
         frames_per_read=per_read,
         frames_per_call=batching.size or per_call,
-        frames_per_worker=ceil_div(_busiest([*cuts, (1,) * tiles], resources.slots), tiles),
+        frames_per_worker=ceil_div(_busiest([*chunk_sizes, (1,) * tiles], resources.slots), tiles),
         workers=resources.slots,
         peak_bytes=running * (per_read * cost + layout.fixed_bytes),
         budget_bytes=resources.memory,
         reason=reason,
+        idle_threads=resources.idle_threads,
     )
 
 
-def cut(length: int, size: int) -> tuple[int, ...]:
-    """`length` in parts of `size`, and what remains."""
+def regular_chunks(length: int, size: int) -> tuple[int, ...]:
+    """Divide `length` into chunks of `size`, and a last one for what remains."""
     whole, rest = divmod(length, size)
     return (size,) * whole + ((rest,) if rest else ())
 
@@ -222,33 +279,22 @@ def ceil_div(dividend: int, divisor: int) -> int:
 
 
 def _tiled(length: int, tile: int | None) -> tuple[int, ...]:
-    ruler = _Ruler(length, tile or max(1, length))
-    return ruler.cut(ruler.steps)
+    slice_axis = _SliceAxis(length, tile or max(1, length))
+    return slice_axis.divided(slice_axis.steps)
 
 
-def _box(rulers: Sequence[_Ruler]) -> int:
-    """The frames in the smallest chunk that the rulers allow."""
-    return math.prod(ruler.step for ruler in rulers)
+def _least_frames(slice_axes: Sequence[_SliceAxis]) -> int:
+    """The number of frames in the smallest chunk that the axes allow."""
+    return math.prod(slice_axis.step for slice_axis in slice_axes)
 
 
-def _fitting_frames(
-    layout: Layout, resources: Resources, cost: int, least: int, what: str, remedy: str
-) -> int:
-    """How many frames of `cost` bytes each thread can hold. Refuse if that is under `least`."""
-    # Input with chunks of its own may be regrouped in memory, which takes a quarter of the budget.
-    quarters = 3 if math.prod(layout.grain) > 1 else 4
-    needed = ceil_div((least * cost + layout.fixed_bytes) * 4, quarters) * resources.threads
-    if needed > resources.memory:
-        remedies = [f"raise daskproc.memory to {_rounded_up(needed)}"]
-        if threads := resources.memory * resources.threads // needed:
-            remedies += [f"use at most {threads} thread(s)"]
-        remedies += [remedy]
+def _require_fit(task_bytes: int, resources: Resources, what: str, remedy: str) -> None:
+    if task_bytes > resources.memory:
         raise BudgetError(
-            f"{what} needs {format_bytes(needed // resources.threads)} on each of "
-            f"{resources.threads} thread(s), but the budget is {format_bytes(resources.memory)}; "
-            + ", or ".join(remedies)
+            f"{what} needs {format_bytes(task_bytes)}, but the budget is "
+            f"{format_bytes(resources.memory)}; raise daskproc.memory to "
+            f"{_rounded_up(task_bytes)}, or {remedy}"
         )
-    return (resources.task_memory * quarters // 4 - layout.fixed_bytes) // cost
 
 
 def _rounded_up(size: int) -> str:
@@ -256,55 +302,55 @@ def _rounded_up(size: int) -> str:
     return f"{ceil_div(size, 1 << 20)}MiB" if size > 1 << 20 else f"{ceil_div(size, 1 << 10)}KiB"
 
 
-def _grained(ruler: _Ruler, layout: Layout, axis: int) -> _Ruler:
-    """`ruler`, cutting only between the input's own chunks too."""
-    step = math.lcm(ruler.step, layout.grain[axis])
-    phase = layout.phase_of(axis) if ruler.step == 1 else 0
-    if step >= ruler.length:
-        return _Ruler(ruler.length, max(1, ruler.length))
-    return _Ruler(ruler.length, step, phase % step)
+def _aligned_to_storage(slice_axis: _SliceAxis, layout: Layout, axis: int) -> _SliceAxis:
+    """The same axis, if it may also be cut only between storage chunks."""
+    step = math.lcm(slice_axis.step, layout.storage_chunk[axis])
+    phase = layout.phase_of(axis) if slice_axis.step == 1 else 0
+    if step >= slice_axis.length:
+        return _SliceAxis(slice_axis.length, max(1, slice_axis.length))
+    return _SliceAxis(slice_axis.length, step, phase % step)
 
 
-def _fewest_parts(rulers: Sequence[_Ruler], most_frames: int) -> int:
+def _fewest_chunks(slice_axes: Sequence[_SliceAxis], most_frames: int) -> int:
     """How many chunks there are if each grows along the fastest axes, up to `most_frames`."""
-    room, parts = most_frames // _box(rulers), 1
-    for ruler in reversed(rulers):
-        parts *= ceil_div(ruler.steps, max(1, room))
-        room //= ruler.steps
-    return parts
+    room, count = most_frames // _least_frames(slice_axes), 1
+    for slice_axis in reversed(slice_axes):
+        count *= ceil_div(slice_axis.steps, max(1, room))
+        room //= slice_axis.steps
+    return count
 
 
-def _even_cuts(rulers: Sequence[_Ruler], fewest: int, most: int, workers: int) -> Chunks:
+def _even_chunks(slice_axes: Sequence[_SliceAxis], fewest: int, most: int, workers: int) -> Chunks:
     """At least `fewest` chunks, in as few rounds of work as keep all of the workers busy.
 
     No round is added for the sake of evenness that would make more than `most` chunks.
     """
-    fair = ceil_div(math.prod(ruler.length for ruler in rulers), workers)
+    fair = ceil_div(math.prod(slice_axis.length for slice_axis in slice_axes), workers)
     first = ceil_div(fewest, workers)
     tried = []
     for rounds in range(first, first + _EXTRA_ROUNDS):
-        cuts, allowed = [], rounds * workers
-        for ruler in rulers:
-            cuts.append(ruler.cut(max(1, min(ruler.steps, allowed))))
-            allowed //= ruler.steps
-        tried.append((_busiest(cuts, workers), rounds, tuple(cuts)))
+        chunk_sizes, allowed = [], rounds * workers
+        for slice_axis in slice_axes:
+            chunk_sizes.append(slice_axis.divided(max(1, min(slice_axis.steps, allowed))))
+            allowed //= slice_axis.steps
+        tried.append((_busiest(chunk_sizes, workers), rounds, tuple(chunk_sizes)))
         if tried[-1][0] <= fair * _EVEN_ENOUGH or (rounds + 1) * workers > most:
             break
     return min(tried)[-1]
 
 
-def _busiest(cuts: Sequence[tuple[int, ...]], workers: int) -> int:
+def _busiest(chunk_sizes: Sequence[tuple[int, ...]], workers: int) -> int:
     """The most frames that one worker gets, in whichever order idle workers take the chunks."""
     sizes = Counter([1])
-    for cut in cuts:
+    for sizes_along in chunk_sizes:
         faster, sizes = sizes, Counter()
-        for length, times in Counter(cut).items():
+        for length, times in Counter(sizes_along).items():
             for size, count in faster.items():
                 sizes[size * length] += count * times
-    turns, if_all_large = ceil_div(sizes.total(), workers), 0
+    tasks_each, if_all_large = ceil_div(sizes.total(), workers), 0
     for size in sorted(sizes, reverse=True):
-        if_all_large += size * min(turns, sizes[size])
-        turns -= min(turns, sizes[size])
+        if_all_large += size * min(tasks_each, sizes[size])
+        tasks_each -= min(tasks_each, sizes[size])
     # When the last chunk starts, no worker has done less than the one that takes it.
-    frames, largest = math.prod(map(sum, cuts)), max(sizes)
+    frames, largest = math.prod(map(sum, chunk_sizes)), max(sizes)
     return min(if_all_large, (frames - largest) // workers + largest)

@@ -6,7 +6,9 @@ Styles are inline, and colours are the page's own or translucent, so that any th
 from __future__ import annotations
 
 import math
+import sys
 from abc import ABC, abstractmethod
+from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
@@ -20,6 +22,11 @@ _TABLE = "border-collapse:collapse;table-layout:auto;margin:0;color:inherit"
 _ROW = "background:transparent"
 _CELL = "padding:2px 8px;vertical-align:top;font-variant-numeric:tabular-nums"
 _LABEL = "font-weight:normal;opacity:0.75;white-space:nowrap"
+
+
+def in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
 
 
 @dataclass(frozen=True)
@@ -102,10 +109,15 @@ class Bars:
         heights = self._heights(_MOST_BARS)
         # A bar that holds anything is tall enough to be seen.
         outline = "".join(f"V{1 - (height and max(height, 0.01)):.3f}h1" for height in heights)
+        drawing = (
+            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {len(heights)} 1" '
+            f'preserveAspectRatio="none"><path d="M0 1{outline}V1z" fill="{_ACCENT}"/></svg>'
+        )
+        # An untrusted notebook loses its inline SVG, but keeps an image.
+        source = f"data:image/svg+xml;base64,{b64encode(drawing.encode()).decode()}"
         return (
-            f'<div style="width:320px;padding:2px 8px"><svg viewBox="0 0 {len(heights)} 1" '
-            'preserveAspectRatio="none" style="display:block;width:100%;height:150px">'
-            f'<path d="M0 1{outline}V1z" fill="{_ACCENT}"/></svg>'
+            '<div style="width:320px;padding:2px 8px">'
+            f'<img alt="Histogram" src="{source}" style="display:block;width:100%;height:150px">'
             f'<div style="display:flex;justify-content:space-between;{_LABEL}">'
             f"<span>{_html(self.low)}</span><span>{_html(self.high)}</span></div></div>"
         )
@@ -122,6 +134,8 @@ Panel = Sheet | Bars
 
 class Displayed(ABC):
     """Gives a class a rich display and a plain one, from its `_summary`."""
+
+    __slots__ = ()
 
     @abstractmethod
     def _summary(self) -> Summary: ...

@@ -5,17 +5,21 @@ Each error is a `DaskprocError` and also the built-in that a NumPy user would ca
 
 import re
 import sys
+import threading
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from importlib.util import find_spec
 from types import FrameType
+from typing import Any
 
-# Between a user's line and a warning lie our frames, and those of what runs our code for them.
+# A warning is attributed to the first caller outside these packages, which run daskproc's code.
 _GO_BETWEENS = {"daskproc", "dask", "xarray", "contextlib", "functools"}
 _NOT_PLAIN = re.compile(r"[^\t\n -~]")
 
 
 def inert(text: str) -> str:
-    """`text` with escapes for what could steer a terminal, or hide or reorder what it shows."""
+    """Escape the characters that could steer a terminal, or hide or reorder what it shows."""
     return _NOT_PLAIN.sub(lambda c: c[0] if c[0].isprintable() else repr(c[0])[1:-1], text)
 
 
@@ -77,6 +81,10 @@ class OutputExistsError(WriteError, FileExistsError):
     """An output exists, and the caller did not ask to replace it."""
 
 
+class PluginError(DaskprocError, ImportError):
+    """A plugin does not load, or its names clash with others."""
+
+
 class MissingExtraError(DaskprocError, ImportError):
     """A feature needs a package that is not installed."""
 
@@ -94,8 +102,30 @@ def warn(message: str, category: type[Warning] = DaskprocWarning) -> None:
     warnings.warn(inert(message), category, stacklevel=level)
 
 
+@contextmanager
+def warnings_ignored() -> Iterator[None]:
+    """Ignore the warnings of this thread alone.
+
+    `warnings.catch_warnings` swaps the filters of the whole process, so when two threads overlap,
+    one of them leaves its own in force for good. This adds one filter, and takes just that away.
+    """
+    thread = threading.get_ident()
+
+    class OnThisThread(type):
+        def __subclasscheck__(cls, subclass: type) -> bool:
+            return threading.get_ident() == thread
+
+    any_warning: Any = OnThisThread("AnyWarning", (Warning,), {})
+    warnings.simplefilter("ignore", any_warning)
+    try:
+        yield
+    finally:
+        with suppress(ValueError):  # the filters were reset meanwhile
+            warnings.filters.remove(("ignore", None, any_warning, None, 0))  # type: ignore[attr-defined]
+
+
 def require_extra(feature: str, extra: str, *modules: str) -> None:
     if missing := [module for module in modules if find_spec(module) is None]:
         raise MissingExtraError(
-            f"{feature} needs {' and '.join(missing)}; run `pip install 'daskproc[{extra}]'`"
+            f'{feature} needs {" and ".join(missing)}; run `pip install "daskproc[{extra}]"`'
         )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Container, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from daskproc.errors import ArgumentError, ArgumentTypeError, AxisError
 
 AxisName = int | str
+Axes = AxisName | Sequence[AxisName] | None
 
 _SCAN_NAMES = (("angle", "rotation_angle", "theta"), ("y", "detector_y"), ("x", "detector_x"))
 _VOXEL_NAMES = (("x", "voxel_x"), ("y", "voxel_y"), ("z", "voxel_z"))
@@ -26,13 +27,20 @@ def axis_numbers(axes: Any, ndim: int, dims: Sequence[Hashable] | None = None) -
     return numbers
 
 
+def axes_of(array: Any, axis: Any) -> tuple[int, ...]:
+    """The numbers of some axes of `Data` or of a NumPy array, or of all its axes for None."""
+    if axis is None:
+        return tuple(range(array.ndim))
+    return axis_numbers(axis, array.ndim, getattr(array, "dims", None))
+
+
 def is_index(value: Any) -> bool:
-    """Whether `value` is one whole number: anything with `__index__`, but for a truth value."""
+    """Whether `value` is one whole number, which is anything with `__index__` except a bool."""
     try:
         operator.index(value)
     except TypeError:
         return False
-    # PyTorch lets a tensor with axes pass too, if it has one element.
+    # PyTorch gives `__index__` to any tensor with one element, even if it has axes.
     return not isinstance(value, bool) and not getattr(value, "ndim", 0)
 
 
@@ -58,6 +66,21 @@ def by_axis(given: Any, dims: Sequence[str], argument: str) -> dict[int, Any]:
     if not isinstance(given, Mapping):
         raise ArgumentTypeError(f"{argument} is a dict with axes as its keys, not {given!r}")
     return dict(zip(axis_numbers(tuple(given), len(dims), dims), given.values(), strict=True))
+
+
+def checked_sweep(sweep: Any, given: Container[str]) -> dict[str, list[Any]]:
+    """The values of each argument that is swept. None of them may be `given` as well."""
+    if sweep is not None and not isinstance(sweep, Mapping):
+        raise ArgumentTypeError(f"sweep is a dict such as {{'size': [3, 5]}}, not {sweep!r}")
+    sweeps = {}
+    for name, values in (sweep or {}).items():
+        is_listed = isinstance(values, Iterable) and not isinstance(values, str | bytes | set)
+        sweeps[name] = list(values) if is_listed else []
+        if not sweeps[name]:
+            raise ArgumentError(f"the sweep of {name!r} needs a list of values, not {values!r}")
+        if name in given:
+            raise ArgumentError(f"{name!r} is both given and swept; keep one")
+    return sweeps
 
 
 def _as_tuple(axes: Any) -> tuple[Any, ...]:
@@ -92,10 +115,21 @@ class FrameAxes:
 
 @dataclass(frozen=True, init=False)
 class Pattern:
-    """The `core` axes, which each frame holds whole, by name or number.
+    """A way to divide an array into frames.
 
-    Frames are numbered in C order over the other axes, unless `slices` lists them, fastest first,
-    as Savu does. Axes in neither list are the slowest.
+    Parameters
+    ----------
+    core : int, str or a sequence of them
+        The core axes, which each frame holds whole, by number or by name.
+    slices : int, str or a sequence of them, optional
+        The slice axes, with the one that changes fastest first, as Savu lists them. Axes in neither
+        list change slowest. By default, frames are numbered in C order over all the other axes.
+
+    Examples
+    --------
+    >>> cube = dp.from_array(np.zeros((5, 6, 7)), dims=["time", "y", "x"])
+    >>> len(cube.frames(dp.Pattern(core="time")))
+    42
     """
 
     core: tuple[AxisName, ...]
@@ -121,7 +155,8 @@ def frame_axes(pattern: Pattern, dims: Sequence[str]) -> FrameAxes:
 
 
 def named_patterns(dims: Sequence[str], given: Mapping[str, Pattern]) -> dict[str, Pattern]:
-    """The patterns that any data has, and the `given` ones: lower-case names, named axes."""
+    """Add the `given` patterns to the standard ones,
+    with lower-case names and with axes by name."""
     patterns: dict[str, Pattern] = {}
     if len(dims) >= 3:
         angle, y, x = _find(dims, _SCAN_NAMES) or (dims[0], *dims[-2:])
@@ -176,7 +211,10 @@ def _scan_patterns(
 
 
 def _find(dims: Sequence[str], spellings: Sequence[Sequence[str]]) -> tuple[str, ...]:
-    """The axis that has one of each group of `spellings`; nothing unless all are there."""
+    """Find the axis that has a name from each group of `spellings`.
+
+    Return () unless all are found.
+    """
     found = [[dim for dim in dims if str(dim).lower() in names] for names in spellings]
     return tuple(only for (only,) in found) if all(len(hits) == 1 for hits in found) else ()
 

@@ -116,6 +116,6 @@ def _number(field: str, names: Mapping[str, int], where: str) -> int:
             f"{where}: cannot read {field!r}; use numbers, start, mid, end and + - * / // % ( )"
         ) from None
     if number < 0 and any(name in field for name in names):
-        # Counted from the end, as a plain negative number is, it would select the wrong part.
+        # Counting it from the end, as for a plain negative number, would select the wrong elements.
         raise OutOfRangeError(f"{where}: {field!r} is {number}, which is before the start")
     return number

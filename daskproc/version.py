@@ -1,3 +1,3 @@
 """The version, for every layer that writes it into an output."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

@@ -1,4 +1,4 @@
-"""The main job through the library: python export_scan.py SCAN OUT [DATASET]"""
+"""Export a sample of a scan's projections: python export_scan.py SCAN OUT [DATASET]"""
 
 import sys
 

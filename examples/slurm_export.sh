@@ -1,7 +1,6 @@
 #!/bin/bash
 # Export a scan on two nodes:  sbatch slurm_export.sh SCAN.nxs OUT
 #
-# NOT RUN ON SLURM. The daskproc command is tested under MPICH's mpiexec on one machine only.
 # Adapt the sizes, the interface and the scratch folder.
 
 #SBATCH --job-name=daskproc-export
@@ -15,7 +14,9 @@
 
 set -euo pipefail
 
-# Here, load the site's MPI and activate an environment that has daskproc[mpi].
+# Here, activate an environment that has daskproc[mpi], and either pip's mpich or the site's MPI.
+# MPICH and Intel MPI learn their ranks through pmi2, and Open MPI through pmix.
+export SLURM_MPI_TYPE="${SLURM_MPI_TYPE:-pmi2}"
 
 # Every node must see this folder, and OUT's, under one path.
 export DASK_TEMPORARY_DIRECTORY="${SCRATCH:?name a shared scratch file system}/daskproc"

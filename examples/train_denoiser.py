@@ -45,9 +45,8 @@ def main():
         for epoch in range(3):
             for batch in train.batches(32, dp.samplers.Random(), epoch=epoch):
                 windows, targets = windows_and_targets(batch)
-                detail = windows - windows.mean(
-                    axis=1, keepdims=True
-                )  # keeps the weights' sum at 1
+                # Taking out the mean keeps the sum of the weights at 1.
+                detail = windows - windows.mean(axis=1, keepdims=True)
                 weights -= 3 * detail.T @ (windows @ weights - targets) / len(targets)
         unseen = validation.batch(slice(None))
         print("trained on scans", np.unique(train.batch(slice(None), "scan")["scan"]))

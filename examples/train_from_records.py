@@ -26,7 +26,10 @@ records = dp.write_records(folder / "train.mindrecord", {"image": frames}, mode=
 # A sampler has no state, so the epoch and a position in it are all that a checkpoint needs.
 sampler = dp.samplers.Random(seed=0)
 checkpoint, partial = folder / "checkpoint.npz", folder / "partial.npz"
-state = np.load(checkpoint) if checkpoint.exists() else {"weights": np.zeros(8), "at": (0, 0)}
+state = {"weights": np.zeros(8), "at": (0, 0)}
+if checkpoint.exists():
+    with np.load(checkpoint) as file:  # Windows cannot replace it while it is open
+        state = dict(file)
 weights, (first_epoch, position) = state["weights"], state["at"]
 
 for epoch in range(first_epoch, EPOCHS):

@@ -1,18 +1,21 @@
 import os
 import subprocess
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
-from hypothesis import HealthCheck, settings
 
-from tests.support import ROOT, examples, need
+from tests.support import ROOT, SECRET, examples, need
 
-settings.register_profile(
-    "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
-)
-settings.load_profile("seeded")
-settings.register_profile("counted", examples(100))
-settings.load_profile("counted")
+if find_spec("hypothesis"):  # `make check-gpu` runs without it
+    from hypothesis import HealthCheck, settings
+
+    settings.register_profile(
+        "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=HealthCheck
+    )
+    settings.load_profile("seeded")
+    settings.register_profile("counted", examples(100))
+    settings.load_profile("counted")
 
 # Processes take whole files in this order. The long ones go first, so that all end together.
 LONGEST = (
@@ -58,9 +61,12 @@ def mindspore():
     return run
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture
 def phantom(tmp_path_factory):
-    """A small synthetic NXtomo scan: 60 projections of 24 x 40."""
+    """A small synthetic NXtomo scan: 60 projections of 24 x 40.
+
+    Each test gets its own file, since a job reuses the flats that an earlier one made from it.
+    """
     from daskproc.tomo.phantom import write_phantom
 
     path = tmp_path_factory.mktemp("phantom") / "phantom.nxs"
@@ -83,3 +89,20 @@ def opencl(tmp_path_factory):
             need("wrong answers" in str(error), str(error))
             raise
         yield
+
+
+@pytest.fixture(scope="session")
+def s3():
+    """The keyword arguments that reach a mock of S3, which has a bucket named "bucket"."""
+    import s3fs
+    from moto.server import ThreadedMotoServer
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+        server.start()
+        address = "http://{}:{}".format(*server.get_host_and_port())
+        options = {"key": "tester", "secret": SECRET, "endpoint_url": address}
+        s3fs.S3FileSystem(**options).mkdir("bucket")
+        yield {"storage_options": options}
+        server.stop()

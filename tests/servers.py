@@ -11,6 +11,7 @@ from pathlib import Path
 class Server(ThreadingHTTPServer):
     request_queue_size = 128
     delay, has_ranges, sent = 0, True, 0
+    token = None  # if set, the Authorization header that each request needs
     faults = ()  # for each of the next replies with values: "error", "short" or "cut"
 
     @property
@@ -27,11 +28,14 @@ class Handler(SimpleHTTPRequestHandler):
 
     def send_head(self):
         time.sleep(self.server.delay)
+        if self.server.token not in (None, self.headers.get("Authorization")):
+            return self.send_error(401)
         return super().send_head()
 
     def do_GET(self):
         path, server = Path(self.translate_path(self.path)), self.server
-        if not (path.is_file() and server.has_ranges):
+        is_allowed = server.token in (None, self.headers.get("Authorization"))
+        if not (path.is_file() and server.has_ranges and is_allowed):
             return super().do_GET()
         time.sleep(server.delay)
         first, _, last = self.headers.get("Range", "=0-").partition("=")[2].partition("-")

@@ -1,23 +1,54 @@
 """What tests of every part use."""
 
+import ctypes
 import io
 import os
+import signal
 import subprocess
 import sys
-from contextlib import redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 from unittest import mock
 
 import dask
 import pytest
-from hypothesis import settings
 
 ROOT = Path(__file__).parent.parent
+SECRET = "hunter2hunter2"  # the made-up key of the S3 mock
 LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
+HOME = "USERPROFILE" if sys.platform == "win32" else "HOME"  # the variable that `~` stands for
+# The status of a process that `psutil.Process.kill` has ended.
+KILLED = signal.SIGTERM if sys.platform == "win32" else -signal.SIGKILL
+
+
+def not_on_windows(lacking):
+    """Marks a test whose method needs something that Windows does not have."""
+    return pytest.mark.skipif(sys.platform == "win32", reason=f"Windows has no {lacking}")
+
+
+UNDER_WINE = sys.platform == "win32" and hasattr(ctypes.windll.ntdll, "wine_get_version")
+only_on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs calls of Linux")
+
+
+def symlink(target, link):
+    """Make a symbolic link, or skip. Windows lets few users make one, and Wine only pretends to."""
+    with suppress(OSError):
+        os.symlink(target, link)
+    need(os.path.islink(link), "this user cannot make symbolic links")
+
+
+def other_name(folder):
+    """Another path to this folder: through a link or, on Windows, in capitals."""
+    if sys.platform == "win32":
+        return folder.with_name(folder.name.upper())
+    (link := folder.with_name(f"{folder.name}-link")).symlink_to(folder.name)
+    return link
 
 
 def examples(count):
     """So many examples in `make test-all`, and a third of them otherwise."""
+    from hypothesis import settings
+
     return settings(max_examples=count if os.environ.get("DASKPROC_TEST_ALL") else count // 3)
 
 

@@ -30,7 +30,7 @@ def k11_clean(k11):
     return clean
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture
 def phantom_clean(phantom):
     return by_hand(phantom, "/entry/data/data", "/entry/data/image_key")
 
@@ -153,7 +153,7 @@ def test_scaled_frames_in_a_saved_order(phantom, phantom_clean, tmp_path):
         (["scan.nxs", "new/x", "--sample", "notes.nxs"], ["notes.nxs", "JSON"]),
         (["scan.nxs", "new/x", "--seed", "1"], ["--seed", "sample random"]),
         (["scan.nxs", "old", "--mode", "append"], ["cannot append"]),
-        (["scan.nxs", "old", "--mode", "resume"], ["cannot resume", "fields x"]),
+        (["scan.nxs", "old", "--mode", "resume"], ["cannot resume", "has changed"]),
         (["scan.nxs", "scan.nxs", "--mode", "overwrite"], ["scan.nxs", "already exists"]),
         (["scan.nxs", "notes.nxs/x"], ["notes.nxs"]),
         (["scan.nxs", "new/x", "--memory", "lots"], ["lots"]),

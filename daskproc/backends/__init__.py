@@ -2,33 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
-from functools import partial, partialmethod
-from typing import Any, Protocol, TypeVar, runtime_checkable
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
 
-from daskproc.backends import patience
 from daskproc.backends.masks import SharedMask
 from daskproc.backends.opencl import may_have_gpu
 from daskproc.backends.opencl.options import Options
 from daskproc.backends.simd.target import PORTABLE, target
 from daskproc.backends.sorting import SortingBackend
+from daskproc.backends.threads import Threads
 from daskproc.errors import ArgumentError, ArgumentTypeError, DeviceError
-
-T = TypeVar("T")
 
 NAMES = ("auto", "numba", "opencl")
 
-# Seconds that a kernel saves beside `np.percentile`, for each element.
-_WORTH = 1 / 50e6
-# NumPy's sort is done with fewer elements before a kernel's arguments are ready.
-_TINY_JOB = 1 << 14
-# Numba gets through fewer elements than this in the second or so that a GPU takes to start.
+# From this many values in a job, `auto` means a kernel. NumPy is done with fewer in milliseconds.
+KERNEL_JOB = 1_000_000
+# A job with fewer elements than this takes Numba less than the second that a GPU needs to start.
 GPU_JOB = 1 << 30
+
+
+def is_kernel_job(size: int) -> bool:
+    """Whether a job of `size` values gets a compiled kernel by default."""
+    return size >= KERNEL_JOB
 
 
 class Backend(Protocol):
@@ -77,12 +76,18 @@ class SkipsNan(Protocol):
     """A backend that can count NaNs and select with one trip to memory."""
 
     def skips_nan(self, length: int, dtype: np.dtype[Any], wanted: int) -> bool:
-        """Whether `select_numbers` takes such rows, with `wanted` ranks for each."""
+        """Whether `select_numbers` can take rows of this length and dtype, with `wanted` ranks
+        each.
+        """
 
     def select_numbers(
         self, rows: NDArray[Any], ranks: NDArray[np.int64]
     ) -> tuple[NDArray[Any], NDArray[np.int64]]:
-        """For each contiguous row with `n` numbers, the elements at `ranks[n]`; and each `n`."""
+        """Select among the values that are not NaN, in contiguous rows.
+
+        For a row with `n` such values, return the elements at `ranks[n]`. Also return each row's
+        `n`.
+        """
 
 
 @runtime_checkable
@@ -97,18 +102,35 @@ class SkipsMasked(Protocol):
         """`select` among the valid elements of contiguous rows."""
 
 
+@runtime_checkable
+class SharesRow(Protocol):
+    """A backend that can share one long, contiguous row among threads."""
+
+    def with_threads(self, threads: Threads) -> Backend: ...
+
+
 @dataclass(frozen=True)
 class BackendChoice:
-    """What the caller asked for. Tasks carry this, and resolve it where they run."""
+    """The back end that the caller asked for.
+
+    Each task resolves it in the process where it runs.
+    """
 
     name: str
-    job_size: int  # elements in the whole job, of which a task sees only a part
-    # Read where the job is described, because a worker may not share the caller's settings.
-    opencl: Options = field(default_factory=Options.from_config)
+    job_size: int  # elements in the whole job, of which a task sees only a few
+    opencl: Options = field(default_factory=Options)
 
     def __post_init__(self) -> None:
         if self.name not in NAMES:
             raise ArgumentError(f"unknown backend {self.name!r}; use one of {', '.join(NAMES)}")
+        if self.name == "opencl" or (self.name == "auto" and self.job_size >= GPU_JOB):
+            # They are read where the job is described, as a worker may have other settings.
+            object.__setattr__(self, "opencl", Options.from_config())
+
+    @property
+    def uses_kernels(self) -> bool:
+        """Whether the work on the host goes to vector kernels rather than to NumPy."""
+        return self.name != "auto" or (is_kernel_job(self.job_size) and target() is not PORTABLE)
 
     def resolve(self, dtype: np.dtype[Any]) -> Backend:
         if dtype.itemsize > 8:  # a long double has no key
@@ -119,10 +141,12 @@ class BackendChoice:
             from daskproc.backends.opencl.backend import OpenCLBackend
 
             return OpenCLBackend(self.opencl, dtype.itemsize, self.job_size)
-        if self.name == "numba":
-            return _numba()
-        host: Any = partial(_Patient, self)
-        if self.job_size >= GPU_JOB and may_have_gpu(self.opencl):
+        host: type[Backend] = SortingBackend
+        if self.uses_kernels:
+            from daskproc.backends.simd.backend import NumbaBackend
+
+            host = NumbaBackend
+        if self.name == "auto" and self.job_size >= GPU_JOB and may_have_gpu(self.opencl):
             with suppress(DeviceError):  # pyopencl is not installed
                 from daskproc.backends.opencl.auto import with_gpu
 
@@ -131,98 +155,38 @@ class BackendChoice:
 
     def only_valid(self, values: NDArray[Any], valid: NDArray[np.bool_]) -> NDArray[Any]:
         """`values[valid]`, for contiguous 1-D arrays."""
+        if values.itemsize == 1 or not self.uses_kernels:
+            return values[valid]
+        from daskproc.backends.simd import masking
 
-        def by_kernel() -> NDArray[Any]:
-            from daskproc.backends.simd.masking import only_valid
-
-            return only_valid(values, valid)
-
-        plain = partial(values.__getitem__, valid)
-        return self.either(by_kernel, plain, values.size) if values.itemsize > 1 else plain()
+        return masking.only_valid(values, valid)
 
     def select_in_groups(
         self, stack: NDArray[Any], ranks: NDArray[np.int64], members: NDArray[np.intp]
     ) -> NDArray[Any]:
-        """`Backend.select` among the frames that each row of `members` picks, one after another."""
-
-        def gathered() -> NDArray[Any]:
+        """Do `Backend.select` for each group of frames that a row of `members` lists, and join
+        them.
+        """
+        if self.name == "opencl" or not self.uses_kernels:
             backend = self.resolve(stack.dtype)
-            return np.concatenate([backend.select(stack.T[own].T, ranks) for own in members])
+            return np.concatenate([backend.select(stack.T[group].T, ranks) for group in members])
+        from daskproc.backends.simd import lanewise
 
-        def by_kernel() -> NDArray[Any]:
-            from daskproc.backends.simd import lanewise
-
-            return lanewise.select(stack, ranks, members)
-
-        if self.name == "opencl":
-            return gathered()
-        return self.either(by_kernel, gathered, members.size * len(stack))
+        return lanewise.select(stack, ranks, members)
 
     def plugged(
         self, slices: NDArray[Any], valid: NDArray[np.bool_], plug: Any, skips_nan: bool
     ) -> tuple[NDArray[Any], NDArray[np.int64]]:
-        """A copy of a backend's slices with `plug` where not valid, and how many each has left."""
-        is_stack = slices.strides[1] != slices.itemsize
-
-        def by_kernel() -> tuple[NDArray[Any], NDArray[np.int64]]:
-            from daskproc.backends.simd.masking import plugged
-
-            lines, flags = (slices.T, valid.T) if is_stack else (slices, valid)
-            flags = flags if flags.strides[1] == 1 else flags.copy()
-            lines, counts = plugged(lines, flags, plug, is_stack, skips_nan)
-            return lines.T if is_stack else lines, counts
-
-        def plain() -> tuple[NDArray[Any], NDArray[np.int64]]:
+        """Copy slices with the value `plug` in place of invalid elements,
+        and count the valid ones."""
+        if slices.itemsize > 8 or not self.uses_kernels:
             counted = valid & ~np.isnan(slices) if skips_nan else valid
             copy = np.where(valid, slices, slices.dtype.type(plug))
             return copy, np.count_nonzero(counted, axis=1)
+        from daskproc.backends.simd import masking
 
-        return self.either(by_kernel, plain, slices.size) if slices.itemsize <= 8 else plain()
-
-    def either(
-        self, kernel: Callable[[], T], plain: Callable[[], T], size: int, worth: float = _WORTH
-    ) -> T:
-        """The result for `size` elements. For each, the `kernel` is `worth` so many seconds."""
-        if self.name != "auto":
-            return kernel()
-        if self.job_size < _TINY_JOB:
-            return plain()
-
-        def if_fast() -> T:
-            return plain() if target() is PORTABLE else kernel()
-
-        return patience.quickest(if_fast, plain, size * worth, self.job_size * worth)
-
-
-def _numba() -> Any:
-    from daskproc.backends.simd.backend import NumbaBackend
-
-    return NumbaBackend()
-
-
-@dataclass(frozen=True)
-class _Patient:
-    """NumPy's sort until a kernel has paid for its loading, and from then on that."""
-
-    choice: BackendChoice
-    tile_bytes = 8 << 20
-
-    def _ask(self, name: str, values: NDArray[Any], *others: Any, **named: Any) -> Any:
-        return self.choice.either(
-            lambda: getattr(_numba(), name)(values, *others, **named),
-            lambda: getattr(SortingBackend(), name)(values, *others, **named),
-            values.size,
-        )
-
-    select = partialmethod(_ask, "select")
-    select_numbers = partialmethod(_ask, "select_numbers")
-    select_valid = partialmethod(_ask, "select_valid")
-    count_nan = partialmethod(_ask, "count_nan")
-    count_digits = partialmethod(_ask, "count_digits")
-    sieve = partialmethod(_ask, "sieve")
-
-    def skips_nan(self, *arguments: Any) -> bool:
-        return self.choice.either(lambda: _numba().skips_nan(*arguments), bool, 0)
-
-    def skips_masked(self, mask: SharedMask) -> bool:
-        return self.choice.either(lambda: _numba().skips_masked(mask), bool, 0)
+        is_stack = slices.strides[1] != slices.itemsize
+        lines, flags = (slices.T, valid.T) if is_stack else (slices, valid)
+        flags = flags if flags.strides[1] == 1 else flags.copy()
+        lines, counts = masking.plugged(lines, flags, plug, is_stack, skips_nan)
+        return lines.T if is_stack else lines, counts

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from daskproc.backends.tally import SMALL_JOB
+from daskproc.backends import is_kernel_job
 
 
 def bin_edges(bins: int, low: Any, high: Any, dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -24,12 +24,12 @@ def bin_edges(bins: int, low: Any, high: Any, dtype: np.dtype[Any]) -> NDArray[A
 def bin_rows(
     values: NDArray[Any], sizes: NDArray[np.int64], edges: NDArray[Any], job_size: int
 ) -> NDArray[np.int64]:
-    """The (rows, bins) counts. The last bin holds both its edges; NaN and outliers are left out.
+    """Return counts of the shape (rows, bins). The last bin includes both edges; NaN is in none.
 
     The other arguments are those of `tally_rows`.
     """
     rows, bins, edges = len(sizes), len(edges) - 1, edges.astype(np.float64)
-    if job_size <= SMALL_JOB:
+    if not is_kernel_job(job_size):
         inside = (values >= edges[0]) & (values <= edges[-1])
         places = np.searchsorted(edges[1:-1], values[inside], "right")
         places += np.repeat(np.arange(rows) * bins, sizes)[inside]

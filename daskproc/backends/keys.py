@@ -25,6 +25,7 @@ class KeyMap(NamedTuple):
     bias: int
 
 
+@cache
 def key_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(f"i{dtype.itemsize}")
 
@@ -44,7 +45,8 @@ def to_keys(values: NDArray[Any]) -> NDArray[Any]:
     keys = values.view(key_dtype(values.dtype)).copy(order="C")
     if flip:
         keys ^= (keys >> (8 * keys.itemsize - 1)) & flip
-    keys -= bias
+    if bias:
+        keys -= bias
     return keys
 
 
@@ -52,7 +54,8 @@ def from_keys(keys: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     """Return the values of `dtype` that have these keys."""
     flip, bias = key_map(dtype)
     bits = keys.astype(key_dtype(dtype))
-    bits += bias
+    if bias:
+        bits += bias
     if flip:
         bits ^= (bits >> (8 * bits.itemsize - 1)) & flip
     return bits.view(dtype)

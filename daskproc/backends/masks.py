@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 class SharedMask(NamedTuple):
     valid: NDArray[np.bool_]  # for each element of a slice
-    flags: NDArray[np.uint8]  # the same, and then a vector of zeros
+    flags: NDArray[np.uint8]  # `valid` as bytes, followed by a vector's length of zeros
     size: int  # how many are valid
 
     @classmethod

@@ -13,12 +13,13 @@ from numpy.typing import NDArray
 from daskproc.backends import BackendChoice
 
 MAD_TO_STD = 1.482602218505602  # of a normal distribution
-_WORTH = 1 / 30e6  # seconds for each element, beside SciPy and astropy
 _LONGEST_SELECTED = 256  # NumPy sorts longer slices sooner than a backend selects all their ranks
 
 
 class Clipping(NamedTuple):
-    sigma: float
+    # How many deviations below and above the median a value may lie. Either can be infinite.
+    sigma_lower: float
+    sigma_upper: float
     rounds: int
     by_mad: bool
     # Whether the last round's bounds alone decide, so that values which were clipped may return.
@@ -27,38 +28,24 @@ class Clipping(NamedTuple):
 
 def mad(slices: NDArray[Any], choice: BackendChoice) -> NDArray[Any]:
     """NaN for a slice whose median is not finite."""
+    if not choice.uses_kernels:
+        return _mads(_sorted(slices, choice))
+    from daskproc.backends.simd import lanewise, robust
 
-    def by_kernel() -> NDArray[Any]:
-        from daskproc.backends.simd import lanewise
-
-        if (
-            choice.name != "opencl"
-            and slices.shape[1] <= _LONGEST_SELECTED
-            and lanewise.fills(slices)
-        ):
-            return lanewise.mad(slices)
-        return _kernels().mad(_sorted(slices, choice))
-
-    return choice.either(by_kernel, lambda: _mads(_sorted(slices, choice)), slices.size, _WORTH)
+    if choice.name != "opencl" and slices.shape[1] <= _LONGEST_SELECTED and lanewise.fills(slices):
+        return lanewise.mad(slices)
+    return robust.mad(_sorted(slices, choice))
 
 
 def clipped(slices: NDArray[Any], how: Clipping, choice: BackendChoice) -> NDArray[np.float64]:
     """The (3, slices) means, medians and standard deviations. Infinities are left out too."""
     ordered = _sorted(slices, choice)
-    return choice.either(
-        lambda: _kernels().clipped(
-            ordered, how.sigma, how.rounds, how.by_mad * MAD_TO_STD, how.readmits
-        ),
-        lambda: _clipped(ordered, how),
-        slices.size,
-        _WORTH,
-    )
-
-
-def _kernels() -> Any:
+    if not choice.uses_kernels:
+        return _clipped(ordered, how)
     from daskproc.backends.simd import robust
 
-    return robust
+    sigmas = how.sigma_lower, how.sigma_upper
+    return robust.clipped(ordered, *sigmas, how.rounds, how.by_mad * MAD_TO_STD, how.readmits)
 
 
 def _mads(ordered: NDArray[Any]) -> NDArray[Any]:
@@ -70,13 +57,14 @@ def _mads(ordered: NDArray[Any]) -> NDArray[Any]:
 def _clipped(ordered: NDArray[Any], how: Clipping) -> NDArray[np.float64]:
     ordered = ordered.astype(np.float64)
     kept = finite = np.isfinite(ordered)
+    sigmas = np.array([[how.sigma_lower], [how.sigma_upper]])
     with np.errstate(over="ignore", invalid="ignore"):
         for _ in range(how.rounds):
-            _, centre, spread = _moments(ordered, kept, how.sigma)
+            _, centre, (below, above) = _moments(ordered, kept, sigmas)
             if how.by_mad:
                 size = _mad(np.where(kept, ordered, np.nan), centre, kept.sum(axis=1))
-                spread = how.sigma * (size * MAD_TO_STD)
-            beyond = (ordered < (centre - spread)[:, None]) | (ordered > (centre + spread)[:, None])
+                below, above = sigmas * (size * MAD_TO_STD)
+            beyond = (ordered < (centre - below)[:, None]) | (ordered > (centre + above)[:, None])
             within = finite & ~beyond & kept.any(axis=1, keepdims=True)
             if (kept <= within).all():
                 break
@@ -104,7 +92,7 @@ def _mad(values: NDArray[Any], centre: NDArray[Any], counts: NDArray[np.intp]) -
     return np.where(np.isfinite(centre), _median(distances, 0, counts), np.nan)
 
 
-def _moments(ordered: NDArray[Any], kept: NDArray[np.bool_], sigma: float) -> tuple[Any, Any, Any]:
+def _moments(ordered: NDArray[Any], kept: NDArray[np.bool_], sigma: Any) -> tuple[Any, Any, Any]:
     counts = kept.sum(axis=1)
     centre = _median(ordered, kept.argmax(axis=1), counts)
     distances = np.where(kept, ordered - centre[:, None], 0)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from daskproc.backends.keys import from_keys, key_dtype, to_keys
-from daskproc.backends.masks import SharedMask
+from daskproc.backends.keys import from_keys, to_keys
 
 DIGITS = 1 << 16
 _BLOCK = 1 << 16  # elements
-_FEW_RANKS, _LONG_ROW = 3, 1024  # for partitions to beat a sort
+# With at most this many ranks, in rows at least this long, partitions are quicker than a sort.
+_FEW_RANKS, _LONG_ROW = 3, 1024
 
 
 class SortingBackend:
@@ -23,30 +23,15 @@ class SortingBackend:
     def select(self, slices: NDArray[Any], ranks: NDArray[np.int64]) -> NDArray[Any]:
         if slices.itemsize > 8:
             return _at(_sort_long_doubles(slices), ranks)
-        chosen = np.empty((len(slices), ranks.shape[-1]), key_dtype(slices.dtype))
         step = max(1, _BLOCK // slices.shape[1])
-        for start in range(0, len(slices), step):
-            part = slice(start, start + step)
-            keys = to_keys(slices[part])
-            if keys.itemsize < 4:  # NumPy's vectorised sort needs 32 bits on most processors
-                keys = keys.astype(np.int32)
-            if ranks.ndim == 1 and len(ranks) <= _FEW_RANKS and keys.shape[1] >= _LONG_ROW:
-                chosen[part] = np.transpose(_by_partitions(keys, ranks))
-            else:
-                keys.sort(axis=1)
-                chosen[part] = _at(keys, ranks if ranks.ndim == 1 else ranks[part])
-        return from_keys(chosen, slices.dtype)
-
-    def select_numbers(
-        self, rows: NDArray[Any], ranks: NDArray[np.int64]
-    ) -> tuple[NDArray[Any], NDArray[np.int64]]:
-        counts = rows.shape[1] - self.count_nan(rows)
-        return self.select(rows, ranks[counts]), counts
-
-    def select_valid(
-        self, rows: NDArray[Any], ranks: NDArray[np.int64], mask: SharedMask
-    ) -> NDArray[Any]:
-        return self.select(rows.compress(mask.valid, axis=1), ranks)
+        if len(slices) <= step:
+            return from_keys(_select_keys(to_keys(slices), ranks), slices.dtype)
+        batches = (slice(start, start + step) for start in range(0, len(slices), step))
+        chosen = [
+            _select_keys(to_keys(slices[batch]), ranks if ranks.ndim == 1 else ranks[batch])
+            for batch in batches
+        ]
+        return from_keys(np.concatenate(chosen), slices.dtype)
 
     def count_nan(self, slices: NDArray[Any]) -> NDArray[np.int64]:
         return np.asarray(np.count_nonzero(np.isnan(slices), axis=1), np.int64)
@@ -73,10 +58,20 @@ class SortingBackend:
         kept: list[list[NDArray[np.int64]]] = [[] for _ in bounds]
         for start in range(0, len(values), _BLOCK):
             keys = to_keys(values[start : start + _BLOCK])
-            for row, parts, (low, high) in zip(counts, kept, bounds, strict=True):
+            for row, arrays, (low, high) in zip(counts, kept, bounds, strict=True):
                 row += [np.count_nonzero(test) for test in (keys < low, keys <= low, keys <= high)]
-                parts.append(keys[(low < keys) & (keys < high)])
-        return counts, [np.concatenate(parts) for parts in kept]
+                arrays.append(keys[(low < keys) & (keys < high)])
+        return counts, [np.concatenate(arrays) for arrays in kept]
+
+
+def _select_keys(keys: NDArray[Any], ranks: NDArray[np.int64]) -> NDArray[Any]:
+    """The (rows, k) keys at `ranks`. It reorders `keys`."""
+    if keys.itemsize < 4:  # NumPy's vectorised sort needs 32 bits on most processors
+        keys = keys.astype(np.int32)
+    if keys.shape[1] >= _LONG_ROW and ranks.ndim == 1 and len(ranks) <= _FEW_RANKS:
+        return np.transpose(_by_partitions(keys, ranks))
+    keys.sort(axis=1)
+    return _at(keys, ranks)
 
 
 def _at(ordered: NDArray[Any], ranks: NDArray[np.int64]) -> NDArray[Any]:
@@ -84,7 +79,7 @@ def _at(ordered: NDArray[Any], ranks: NDArray[np.int64]) -> NDArray[Any]:
 
 
 def _by_partitions(keys: NDArray[Any], ranks: NDArray[np.int64]) -> list[NDArray[Any]]:
-    """One rank at a time, as only that is vectorised in NumPy. It reorders `keys`."""
+    """Select one rank at a time, since NumPy vectorises only that. This reorders `keys`."""
     found, done = [], 0
     for rank in ranks.tolist():
         rest = keys[:, done:]

@@ -7,22 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from daskproc.backends import patience
-
-_WORTH = 0.4e-9  # seconds that the kernel saves beside NumPy, for each word
+from daskproc.backends import is_kernel_job
 
 
 def row_and_column_sums(table: NDArray[np.uint16]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """Of a C-ordered table, in 32 bits."""
-
-    def by_kernel() -> tuple[NDArray[Any], NDArray[Any]]:
-        from daskproc.backends.simd import sums
-
-        return sums.of_table(table)
-
-    def plain() -> tuple[NDArray[Any], NDArray[Any]]:
+    """The sums of a C-ordered table, in 32 bits. The job is the bytes that are being checked."""
+    if not (is_kernel_job(table.nbytes) and table.flags.aligned and table.dtype.isnative):
         return table.sum(1, np.uint32), table.sum(0, np.uint32)
+    from daskproc.backends.simd import sums
 
-    if not table.flags.aligned or not table.dtype.isnative:
-        return plain()
-    return patience.quickest(by_kernel, plain, table.size * _WORTH, 0)
+    return sums.of_table(table)

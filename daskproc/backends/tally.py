@@ -15,11 +15,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from daskproc.backends import is_kernel_job
+
 # The columns of `Tally.counts`. The first two are of finite values.
 COUNTED = ("negative", "positive", "nan", "pos_inf", "neg_inf")
 
-# Up to here NumPy is done long before a kernel could be compiled, and its sums fit an int64.
-SMALL_JOB = 1 << 20
+# Bits in a limb. For a job too small for a kernel, sums of their products fit an int64.
 _LIMB = 21
 
 
@@ -74,7 +75,7 @@ def fraction_bits(dtype: np.dtype[Any]) -> int:
 
 
 def tally_rows(values: NDArray[Any], sizes: NDArray[np.int64], job_size: int) -> Tally:
-    """Tally rows of `sizes` that lie end to end in `values`, a part of `job_size` elements.
+    """Tally rows of `sizes` that lie end to end in `values`. The whole job has `job_size` elements.
 
     `values` is contiguous, aligned and native-endian, of integers, float32 or float64.
     """
@@ -83,7 +84,7 @@ def tally_rows(values: NDArray[Any], sizes: NDArray[np.int64], job_size: int) ->
     extremes = np.empty((len(sizes), 2), dtype)
     is_float = dtype.kind == "f"
     extremes[:] = (np.inf, -np.inf) if is_float else (np.iinfo(dtype).max, np.iinfo(dtype).min)
-    fill = _with_numpy if job_size <= SMALL_JOB else _with_kernel
+    fill = _with_kernel if is_kernel_job(job_size) else _with_numpy
     return Tally(sizes, counts, extremes, *fill(values, sizes, counts, extremes))
 
 
@@ -100,7 +101,7 @@ def _with_kernel(
         *("int64[:, ::1]", f"{dtype}[:, ::1]", "int64[:, ::1]", "int64[:, ::1]"),
     )
     bits = fraction_bits(dtype) + np.finfo(dtype).maxexp if is_float else 64
-    # The digits to spare take the carries, and the three-digit additions at the top.
+    # The five spare digits take the carries, and additions of three digits at the top.
     totals, squares = (np.zeros((len(sizes), n * bits // 32 + 5), np.int64) for n in (1, 2))
     kernel(values, np.cumsum(sizes), counts, extremes, totals, squares)
     return _long_integers(totals), _long_integers(squares)
@@ -144,7 +145,7 @@ def _with_numpy(
 
 
 def _runs(owners: NDArray[np.intp], rows: int) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """The rows that own any element, and where each starts."""
+    """The rows that have any element, and where each starts."""
     edges = np.searchsorted(owners, np.arange(rows + 1))
     filled = np.flatnonzero(np.diff(edges))
     return filled, edges[filled]
@@ -164,7 +165,8 @@ def _integer_sums(
     for shift, limb in limbs.items():
         totals[filled] += np.add.reduceat(limb, starts).astype(object) << shift
     for left, right in itertools.combinations_with_replacement(limbs, 2):
-        # A uint64's top limb has a bit more, which the sum of its squares needs the sign's for.
+        # The top limb of a uint64 has one more bit, so the sum of its squares needs the sign bit
+        # too.
         sums = np.add.reduceat(limbs[left] * limbs[right], starts)
         sums = sums.view(np.uint64) if left == right else sums
         squares[filled] += sums.astype(object) << left + right + (left != right)

@@ -19,7 +19,7 @@ _COMMANDS = [
     getattr(import_module(f"{commands.__name__}.{module.name}"), module.name)
     for module in iter_modules(commands.__path__)
 ]
-# Without `color`, Click would cut escape sequences out of names, which `terminal` spells out.
+# Without `color`, Click would strip escape sequences from names. `terminal` shows them as text.
 _SETTINGS = {"help_option_names": ["-h", "--help"], "color": True}
 
 
@@ -32,10 +32,14 @@ def daskproc() -> None:
 def main() -> None:
     """Run a command. A user's mistake gets one line and a non-zero exit, not a traceback."""
     terminal.take_over()
-    # Or Python would search all of Dask's and Numba's objects for garbage as it exits.
+    # Without this, Python would search all of Dask's and Numba's objects for garbage as it exits.
     atexit.register(gc.freeze)
     try:
-        sys.exit(daskproc.main(prog_name="daskproc", standalone_mode=False))
+        # Click would expand every glob on Windows, also one that stands for a single stack.
+        status = daskproc.main(
+            prog_name="daskproc", standalone_mode=False, windows_expand_args=False
+        )
+        sys.exit(status)
     except click.exceptions.NoArgsIsHelpError as error:
         error.show()
         sys.exit(error.exit_code)
@@ -55,6 +59,7 @@ def main() -> None:
 
 def _fail(message: str, status: int) -> NoReturn:
     if running.is_spare_rank():
-        sys.exit(0)  # a failure here would make the launcher end the rank that tells why
+        # If this rank failed too, the launcher would kill the one that is reporting the mistake.
+        sys.exit(0)
     click.echo(f"error: {terminal.one_line(message)}", err=True)
     sys.exit(status)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from daskproc.cli.options import Command, parse_number, parse_place
+from daskproc.cli.options import Command, expand_globs, parse_number, parse_place
 from daskproc.errors import ReadError
 
 if TYPE_CHECKING:
@@ -36,7 +36,10 @@ class FileChoice:
     partial: bool = False
 
     def open(self, backend: str = "auto") -> tuple[Data, str]:
-        """The data, and a remark on what was chosen, to `say` once all arguments are accepted."""
+        """Open the data.
+
+        Also return a remark on what was chosen, to print once all arguments are valid.
+        """
         from daskproc.readers.decoding import without_values
 
         data, remark = self._normalized(backend) if self.normalize else self._raw()
@@ -45,8 +48,8 @@ class FileChoice:
         data = without_values(data, left)
         if self.preview is None:
             return data, f"{remark}."
-        part = data.preview(self.preview)
-        return part, f"{remark}; the preview is {part.shape}."
+        previewed = data.preview(self.preview)
+        return previewed, f"{remark}; the preview is {previewed.shape}."
 
     @property
     def _how(self) -> dict[str, Any]:
@@ -83,26 +86,26 @@ class FileChoice:
             raise click.UsageError("--angles labels the projections; leave out --frames")
         if self.angles or self.frames in ("flats", "darks"):
             scan = tomo.open_scan(self.file, dataset=self.dataset, angles=self.angles, **self._how)
-            part: Data = getattr(scan, self.frames)
-            whole = part.name
+            selected: Data = getattr(scan, self.frames)
+            whole = selected.name
         else:
             data = self._whole()
             whole = f"{data.name} {data.shape}"
             if self.frames == "all" or IMAGE_KEY not in data.coords:
                 return data, f"Using {whole}"
-            part = frames_of_kind(data, self.frames)
+            selected = frames_of_kind(data, self.frames)
             flats, darks = (frames_of_kind(data, kind).shape[0] for kind in ("flats", "darks"))
             whole += f", which also has {flats} flats and {darks} darks"
-        if not part.shape[0]:
+        if not selected.shape[0]:
             raise click.UsageError(f"{self.file} has no {self.frames}; try --frames all")
-        return part, f"Using the {part.shape[0]} {self.frames} of {whole}"
+        return selected, f"Using the {selected.shape[0]} {self.frames} of {whole}"
 
     def _whole(self) -> Data:
         from daskproc import readers
         from daskproc.readers.contents import ScanWarning
 
         with warnings.catch_warnings():
-            if self.frames != "all":  # or flats and darks would pass for projections
+            if self.frames != "all":  # otherwise flats and darks would be taken for projections
                 warnings.simplefilter("error", ScanWarning)
             try:
                 return readers.open(self.file, self.dataset, **self._how)
@@ -116,9 +119,18 @@ def _reference(text: str) -> str | float:
 
 
 def input_options(command: Command, is_several: bool = False) -> Command:
-    """Add FILE and its flags, and pass them on as `source`: a list, if there may be several."""
+    """Give a command FILE and its flags, as the argument `source`.
 
-    @click.argument("file", type=parse_place, nargs=-1 if is_several else 1, required=True)
+    With `is_several` that is a list.
+    """
+
+    @click.argument(
+        "file",
+        type=parse_place,
+        nargs=-1 if is_several else 1,
+        required=True,
+        callback=expand_globs,
+    )
     @click.option("--dataset", metavar="PATH", help="The array's path inside FILE.")
     @click.option(
         "--frames",
@@ -151,9 +163,9 @@ def input_options(command: Command, is_several: bool = False) -> Command:
     @click.option("--partial", is_flag=True, help="Use what a stopped or running scan has so far.")
     @functools.wraps(command)
     def with_input(**flags: Any) -> None:
-        own = {name: flags.pop(name) for name in FileChoice.__dataclass_fields__}
-        files = own.pop("file")
-        source = [FileChoice(file, **own) for file in (files if is_several else [files])]
+        file_flags = {name: flags.pop(name) for name in FileChoice.__dataclass_fields__}
+        files = file_flags.pop("file")
+        source = [FileChoice(file, **file_flags) for file in (files if is_several else [files])]
         command(source=source if is_several else source[0], **flags)
 
     return with_input

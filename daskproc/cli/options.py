@@ -1,6 +1,8 @@
 """Small things that the commands share."""
 
+import glob
 import json
+import os
 import re
 from collections.abc import Callable
 from contextlib import suppress
@@ -35,7 +37,7 @@ def parse_percentiles(_context: Any, _option: Any, text: str | None) -> tuple[fl
 
 
 def parse_number(text: str) -> float:
-    """A whole number stays exact, as a float would not past 2**53."""
+    """Parse a number. A whole number becomes an int, which stays exact beyond 2**53."""
     with suppress(ValueError):
         return int(text, 0)
     try:
@@ -45,16 +47,30 @@ def parse_number(text: str) -> float:
 
 
 def parse_place(text: str) -> str:
-    """A path as it was typed, or a URL whose text has no credentials."""
+    """Return a path as it was typed, or a `Url`, which hides its credentials when it is printed."""
     return Url(text) if is_url(text) and not text.startswith("file:") else text
 
 
+def expand_globs(_context: Any, _parameter: Any, places: str | tuple[str, ...]) -> Any:
+    """For an argument that takes several inputs, do what the shells of Windows leave undone."""
+    from daskproc.storage import windows  # not before a command runs: `--help` stays quick
+
+    if not windows.RULES_APPLY or isinstance(places, str):
+        return places
+    expanded: list[str] = []
+    for place in places:
+        is_literal = is_url(place) or os.path.exists(place)
+        matches = [] if is_literal else sorted(glob.glob(os.path.expanduser(place)))
+        expanded += matches or [place]
+    return tuple(expanded)
+
+
 def show_plan(job: Any, as_json: bool, *remarks: str) -> None:
-    """What `--dry-run` prints."""
+    """Print the plan of a job, for `--dry-run`."""
     say(" ".join(filter(None, remarks)))
     click.echo(json.dumps(job.plan.to_dict()) if as_json else str(job.plan))
 
 
 def say(message: str) -> None:
-    """Tell the user something that is not the result."""
+    """Print a message on standard error, where it does not mix with the result."""
     click.echo(message, err=True)

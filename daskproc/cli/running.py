@@ -47,7 +47,7 @@ def resource_options(command: Command) -> Command:
 
 
 def stop_now(reason: str, status: int) -> NoReturn:
-    """Exit after a job has cleaned up. Python would first wait for the tasks that still run."""
+    """Exit at once, after a job has cleaned up. A normal exit would wait for the running tasks."""
     say(f"error: {reason}")
     if "mpi4py.MPI" in sys.modules:  # no task runs on this rank, and MPI has to be finalized
         sys.exit(status)

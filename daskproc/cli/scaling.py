@@ -1,4 +1,4 @@
-"""`--clip` and `--dtype`, which rescale the data, and `--fill`. A command gets one value."""
+"""The flags `--clip`, `--dtype` and `--fill`, which reach a command as one `Scaling` value."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ class Scaling:
     fill: float | None = None
 
     def apply(self, data: Data, backend: str = "auto") -> tuple[Data, str]:
-        """The data as the flags ask for it, and a remark to `say`, which may be empty."""
+        """Rescale and fill the data as the flags ask.
+
+        Also return a remark to print, which may be empty.
+        """
         data, remark = self._rescaled(data, backend)
         return data if self.fill is None else data.filled(self.fill), remark
 

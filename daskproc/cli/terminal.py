@@ -1,4 +1,6 @@
-"""The streams of a command, through which no name from a file can steer the terminal."""
+"""Output streams that escape control characters, so that no name from a file can steer the
+terminal.
+"""
 
 from __future__ import annotations
 
@@ -13,7 +15,8 @@ from daskproc.errors import inert
 class _Inert:
     """A text stream that spells out control characters, whoever writes them."""
 
-    buffer = None  # or Click would write past this, where it dislikes the encoding
+    # Without this, Click would bypass the stream whenever it finds the encoding unsuitable.
+    buffer = None
 
     def __init__(self, stream: TextIO) -> None:
         self._stream = stream
@@ -31,7 +34,7 @@ class _Inert:
 
 
 def take_over() -> None:
-    """From now on, all output is plain text, and a warning is one line."""
+    """Make all later output plain text, and each warning one line."""
     for name in ("stdout", "stderr"):
         if (stream := getattr(sys, name)) is not None:
             setattr(sys, name, _Inert(stream))

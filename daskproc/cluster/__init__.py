@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import dask.config
 
@@ -13,6 +13,10 @@ from daskproc import settings
 from daskproc.cluster import signals
 from daskproc.engine import outage
 from daskproc.errors import ArgumentError
+from daskproc.settings import schedulers
+
+if TYPE_CHECKING:
+    from distributed import Client
 
 _ADDRESS = re.compile(r"((tcp|tls|ucx|wss?)://)?[^\s/]+:\d+/?")
 
@@ -24,15 +28,36 @@ def scheduler(
     interface: str | None = None,
     memory: str | int | None = None,
     timeout: float = 120,
-) -> Iterator[Any]:
-    """Within the block, compute on "threads", "local" processes, "mpi" ranks or an address.
+) -> Iterator[Client | None]:
+    """Choose where the jobs within a ``with`` block are computed.
 
-    Give the `distributed.Client`, or None for threads. With no `where`, Dask's choice stands.
-    Under MPI one rank runs the block and what follows it; the others serve it, and then exit.
+    Under MPI, one rank runs the block and what follows it; the others serve it, and then exit.
+    SIGTERM unwinds the block as Ctrl-C does, and then ends the process with status 143.
 
-    `interface` names MPI's network, `memory` sets `daskproc.memory`, and `timeout` is how many
-    seconds to wait for workers, at the start and after all are lost. SIGTERM unwinds the block like
-    Ctrl-C, then exits with status 143.
+    Parameters
+    ----------
+    where : str, optional
+        One of "threads", "local" for processes on this machine, "mpi" for the ranks that were
+        started, or the address of a running scheduler. By default, Dask's choice stands.
+    interface : str, optional
+        The network that MPI's ranks use, such as "ib0". On one machine the default is loopback. On
+        several it must be given.
+    memory : str or int, optional
+        The memory budget of each process, as a text such as "4GiB" or in bytes. By default, the
+        setting ``daskproc.memory``, or else 40% of what the machine allows.
+    timeout : float, default 120
+        How many seconds to wait for workers, at the start and after all are lost.
+
+    Yields
+    ------
+    distributed.Client or None
+        The client, or None on threads.
+
+    Examples
+    --------
+    >>> with dp.scheduler("threads", memory="512MiB"):
+    ...     float(dp.from_array(np.arange(101)).percentile(99))
+    99.0
     """
     with ExitStack() as stack:
         stack.enter_context(signals.termination_as_interrupt())
@@ -76,7 +101,7 @@ def _place(where: str | None, interface: str | None, timeout: float) -> Abstract
 @contextmanager
 def _as_dask_chooses(timeout: float) -> Iterator[Any]:
     with ExitStack() as stack:
-        if client := settings.active_client():
+        if client := schedulers.active_client():
             stack.enter_context(outage.watched(client, timeout, may_grow=True))
         yield client
 

@@ -2,6 +2,8 @@
 
 It runs in a process and session of its own. Its workers therefore never import the user's script
 again, Ctrl-C reaches the client alone, and it ends when the client does, however that happens.
+The client writes one line of settings to its standard input, and reads one line of answer from its
+standard output. The end of that input ends the cluster.
 """
 
 from __future__ import annotations
@@ -9,26 +11,26 @@ from __future__ import annotations
 import asyncio
 import json
 import os
-import signal
 import subprocess
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from multiprocessing import Pipe
-from multiprocessing.connection import Connection
-from typing import Any
+from typing import IO, Any
 
 import dask.config
 import distributed
-from distributed.deploy.utils import nprocesses_nthreads
+import psutil
 
 from daskproc.cluster import network, pages, signals, tls
 from daskproc.cluster.errors import root_cause
 from daskproc.cluster.session import connected, prepare_server
+from daskproc.compat.distributed_internals import nprocesses_nthreads
 from daskproc.errors import ClusterError
 from daskproc.settings import machine
 
-_SERVE = f"import sys, {__name__}; {__name__}.serve(int(sys.argv[1]))"
+_SERVE = f"import {__name__}; {__name__}.serve()"
+_ANSWER = b"daskproc answers: "  # Python's start may print lines of its own
 _SECONDS_TO_CLOSE = 15
 
 
@@ -45,52 +47,84 @@ def _started(timeout: float) -> Iterator[distributed.Client]:
     cores = int(dask.config.get("num_workers", None) or machine.cores())
     workers, threads = nprocesses_nthreads(cores)
     config = {k: v for k, v in dask.config.config.items() if k not in ("scheduler", "pool")}
-    ours, theirs = Pipe()
-    with theirs:
-        server = subprocess.Popen(
-            [sys.executable, "-P", "-c", _SERVE, str(theirs.fileno())],
-            stdin=subprocess.DEVNULL,
-            pass_fds=[theirs.fileno()],
-            env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
-            start_new_session=True,
-        )
-    try:
-        ours.send((json.dumps(config, default=str), workers, threads, timeout))
-        with connected(_address(ours, timeout), timeout, own_workers=workers) as client:
-            yield client
-    finally:
-        ours.close()
+    server = subprocess.Popen(
+        [sys.executable, "-P", "-c", _SERVE],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))},
+        start_new_session=True,
+        # The same on Windows. Unlike a new console, it leaves what workers print in sight.
+        creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+    )
+    assert server.stdin is not None
+    request = json.dumps([config, workers, threads, timeout], default=str).encode() + b"\n"
+    with ThreadPoolExecutor(1) as thread:  # Windows cannot wait for a pipe with a time limit
         try:
-            server.wait(_SECONDS_TO_CLOSE)
-        except subprocess.TimeoutExpired:
-            os.killpg(server.pid, signal.SIGKILL)
-            server.wait()
+            try:
+                answer = thread.submit(_ask, server, request).result(timeout)
+            except TimeoutError:
+                answer = {"fault": f"{timeout:g} s went by"}
+                _kill_with_children(server)
+            if "fault" in answer:
+                raise ClusterError(f"the local cluster did not start: {answer['fault']}")
+            with connected(answer["address"], timeout, own_workers=workers) as client:
+                yield client
+        finally:
+            with suppress(OSError):  # it has ended already
+                server.stdin.close()
+            try:
+                server.wait(_SECONDS_TO_CLOSE)
+            except subprocess.TimeoutExpired:
+                _kill_with_children(server)
 
 
-def _address(server: Connection, timeout: float) -> str:
-    try:
-        answer = server.recv() if server.poll(timeout) else {"fault": f"{timeout:g} s went by"}
-    except (EOFError, ConnectionError):
-        answer = {"fault": "its process ended"}
-    if "fault" in answer:
-        raise ClusterError(f"the local cluster did not start: {answer['fault']}")
-    return answer["address"]
+def _ask(server: subprocess.Popen[bytes], request: bytes) -> dict[str, str]:
+    """The cluster's `address`, or the `fault` that kept it from starting."""
+    assert server.stdin is not None
+    assert server.stdout is not None
+    with server.stdout, suppress(OSError):
+        server.stdin.write(request)
+        server.stdin.flush()
+        for line in server.stdout:
+            if _ANSWER in line:
+                return json.loads(line.partition(_ANSWER)[2])
+    return {"fault": "its process ended"}
 
 
-def serve(descriptor: int) -> None:
-    """Run the cluster until the other end of the connection closes."""
+def _kill_with_children(server: subprocess.Popen[bytes]) -> None:
+    children = []
+    with suppress(psutil.NoSuchProcess):
+        children = psutil.Process(server.pid).children(recursive=True)
+    server.kill()
+    for child in children:
+        with suppress(psutil.NoSuchProcess):
+            child.kill()
+    server.wait()
+
+
+def serve() -> None:
+    """Run the cluster until standard input ends."""
     signals.leave_to_client()
-    with Connection(descriptor) as client, suppress(EOFError, ConnectionError):
-        config, workers, threads, timeout = client.recv()
-        dask.config.update(dask.config.config, json.loads(config))
-        prepare_server(timeout)
+    with open(os.dup(0), "rb") as requests, open(os.dup(1), "wb", buffering=0) as answers:
+        # Workers must not inherit the pipes. What they print goes to standard error.
+        with open(os.devnull, "rb") as nothing:
+            os.dup2(nothing.fileno(), 0)
+        os.dup2(2, 1)
         try:
-            asyncio.run(_run(client, workers, threads))
+            config, workers, threads, timeout = json.loads(requests.readline())
+            dask.config.update(dask.config.config, config)
+            prepare_server(timeout)
+            asyncio.run(_run(requests, answers, workers, threads))
         except Exception as error:
-            client.send({"fault": root_cause(error)})
+            _answer(answers, fault=root_cause(error))
 
 
-async def _run(client: Connection, workers: int, threads: int) -> None:
+def _answer(answers: IO[bytes], **facts: str) -> None:
+    with suppress(OSError):  # the client has gone
+        answers.write(_ANSWER + json.dumps(facts).encode() + b"\n")
+
+
+async def _run(requests: IO[bytes], answers: IO[bytes], workers: int, threads: int) -> None:
     listening: dict[str, Any] = {"host": network.LOOPBACK, "port": 0, "protocol": "tls"}
     share = {"nthreads": threads, "memory_limit": machine.memory() // workers}
     async with distributed.Scheduler(**listening, **pages.scheduler_options()) as scheduler:
@@ -108,7 +142,7 @@ async def _run(client: Connection, workers: int, threads: int) -> None:
             for started in await asyncio.gather(*nannies, return_exceptions=True):
                 if isinstance(started, BaseException):
                     raise started
-            client.send({"address": scheduler.address})
-            await asyncio.to_thread(client.poll, None)
+            _answer(answers, address=scheduler.address)
+            await asyncio.to_thread(requests.read)
         finally:
             await asyncio.gather(*(nanny.close(timeout=2) for nanny in nannies))

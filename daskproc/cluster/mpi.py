@@ -17,7 +17,7 @@ import dask.config
 import distributed
 
 from daskproc import settings
-from daskproc.cluster import pages, signals, tls
+from daskproc.cluster import mpi_start, pages, signals, tls
 from daskproc.cluster.allocation import (
     CLIENT,
     FIRST_WORKER,
@@ -38,8 +38,9 @@ _ranks_used = False
 def on_ranks(interface: str | None, timeout: float) -> Iterator[distributed.Client]:
     release_signals = signals.hold()  # a rank that left during the start would strand the others
     try:
-        world, initialize = _claim_ranks()
-        seats = world.allgather(Seat.here())
+        with mpi_start.ended_after(timeout):
+            world, initialize = _claim_ranks()
+            seats = world.allgather(Seat.here())
         interface = _checked_together(world, seats, interface)
         credentials = world.bcast(tls.credentials() if world.rank == CLIENT else None, CLIENT)
     except BaseException:
@@ -125,14 +126,15 @@ def _claim_ranks() -> tuple[Any, Any]:
         raise ClusterError("the other MPI ranks have ended; do all work in one scheduler block")
     try:
         from dask_mpi import initialize
-        from mpi4py import MPI
+
+        world = mpi_start.world()
     except (ImportError, RuntimeError) as error:
         raise ClusterError(
             f"MPI is not available ({str(error).splitlines()[0]}); run "
-            "`pip install 'daskproc[mpi]'`, and load your site's MPI or `pip install mpich`"
+            '`pip install "daskproc[mpi]"`, and load your site\'s MPI or `pip install mpich`'
         ) from error
     _ranks_used = True
-    return MPI.COMM_WORLD, initialize
+    return world, initialize
 
 
 def _meet(world: Any, seconds: float) -> bool:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import asyncio
 import logging
 import os
-import signal
-from asyncio import AbstractEventLoop
 from collections.abc import Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
@@ -13,12 +12,13 @@ from typing import Any
 
 import dask.config
 import distributed
-from distributed.client import AllExit
+import psutil
 from distributed.scheduler import KilledWorker, NoWorkerError
 
 from daskproc import settings
 from daskproc.cluster import pages
 from daskproc.cluster.errors import root_cause
+from daskproc.compat.distributed_internals import AllExit
 from daskproc.engine import outage
 from daskproc.errors import ClusterError
 
@@ -42,6 +42,7 @@ def connected(address: str, timeout: float, own_workers: int = 0) -> Iterator[di
     with (
         # A client sets this too, but does not always take it back.
         dask.config.set(scheduler="dask.distributed"),
+        _without_cancellations_in_the_log(),
         _client(address) as client,
         _ending(client) if own_workers else _visiting(client),
     ):
@@ -93,10 +94,25 @@ def _client(address: str) -> distributed.Client:
     return client
 
 
-def _report_unless_cut_short(loop: AbstractEventLoop, context: dict[str, Any]) -> None:
+def _report_unless_cut_short(loop: asyncio.AbstractEventLoop, context: dict[str, Any]) -> None:
     """After Ctrl-C, the client's loop would print a traceback for each result it waited for."""
     if not isinstance(context.get("exception"), AllExit):
         loop.default_exception_handler(context)
+
+
+@contextmanager
+def _without_cancellations_in_the_log() -> Iterator[None]:
+    """A client that closes while it tries to reconnect would log a traceback before our error."""
+
+    def is_news(record: logging.LogRecord) -> bool:
+        return not (record.exc_info and isinstance(record.exc_info[1], asyncio.CancelledError))
+
+    log = logging.getLogger("distributed.client")
+    log.addFilter(is_news)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_news)
 
 
 def _plugin_name(client: distributed.Client) -> str:
@@ -121,7 +137,9 @@ def _check_versions(client: distributed.Client) -> None:
             return "no daskproc"
 
     found = {"the scheduler": client.run_on_scheduler(version)}
-    found |= {f"worker {address}": theirs for address, theirs in client.run(version).items()}
+    # A worker that cannot be reached is about to be dropped by the scheduler.
+    answers = client.run(version, on_error="ignore")
+    found |= {f"worker {address}": theirs for address, theirs in answers.items()}
     for who, theirs in found.items():
         if theirs != version():
             raise ClusterError(f"{who} has {theirs}; install {version()} there")
@@ -158,7 +176,7 @@ def _visiting(client: distributed.Client) -> Iterator[None]:
         yield
     finally:
         if _is_connected(client):
-            with suppress(ValueError):  # it was never registered
+            with suppress(ValueError, OSError):  # it was never registered, or a worker is cut off
                 client.unregister_worker_plugin(_plugin_name(client))
 
 
@@ -179,4 +197,4 @@ def _kill_worker(dask_worker: distributed.Nanny) -> None:
     """A worker that is asked to close would first finish its tasks, which nobody wants now."""
     dask_worker.close_gracefully()
     if dask_worker.pid:
-        os.kill(dask_worker.pid, signal.SIGKILL)
+        psutil.Process(dask_worker.pid).kill()

@@ -4,68 +4,73 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from daskproc.arrays import is_xarray
+from daskproc.arrays import HoldsData, is_xarray
 from daskproc.data.coercion import labelled
-from daskproc.data.labelled import Coordinate, Labelled, default_dims
+from daskproc.data.labelled import Labelled, default_dims
+from daskproc.data.labels import Coords, calendar_of, units_of
 from daskproc.errors import ArgumentError, ArgumentTypeError
 from daskproc.ops import masks
 from daskproc.ops.masks import Masked
-from daskproc.sources import Once, Source, arrange, compact, stretch
+from daskproc.sources import Cached, Source, arrange, compact, stretch
+
+if TYPE_CHECKING:
+    from xarray import Variable
 
 
 class Aligned(NamedTuple):
     dims: tuple[str, ...]
     shape: tuple[int, ...]
-    coords: dict[str, Coordinate]
+    coords: Coords
     operands: list[Masked]  # with those axes, and length 1 where they broadcast
 
 
 def operand(a: Any, beside: Labelled, name: str = "the operand", is_mask: bool = False) -> Labelled:
-    """`a`, with the names of the axes of `beside` that it goes with."""
-    own = labelled(a, copy=True)
-    is_named = own is a or is_xarray(a) or hasattr(a, "_as_data")
-    if is_named and (own._has_lost_axes or own.dims != default_dims(own.ndim)):
+    """Wrap the operand `a`, and name its axes after those of `beside` with which they line up."""
+    given = labelled(a, copy=True)
+    is_named = isinstance(a, HoldsData) or is_xarray(a)
+    if is_named and (given._has_lost_axes or given.dims != default_dims(given.ndim)):
         is_nameless = beside.dims == default_dims(beside.ndim) and not beside._has_lost_axes
-        if not (is_nameless and is_mask and set(own.dims).isdisjoint(beside.dims)):
-            return own
-    last = beside.dims[beside.ndim - own.ndim :] if own.ndim <= beside.ndim else None
-    if is_named and last != own.dims and set(own.dims) & set(beside.dims):
+        if not (is_nameless and is_mask and set(given.dims).isdisjoint(beside.dims)):
+            return given
+    last = beside.dims[beside.ndim - given.ndim :] if given.ndim <= beside.ndim else None
+    if is_named and last != given.dims and set(given.dims) & set(beside.dims):
         # Nobody has named these axes, so dim_0 may well be meant to go with another one.
-        if not (last and _fits(own, last, beside)):
-            return own
-        if _fits(own, own.dims, beside) and not is_mask:
+        if not (last and _fits(given, last, beside)):
+            return given
+        if _fits(given, given.dims, beside) and not is_mask:
             raise ArgumentError(
-                f"{name} has the axes {own.dims}, which fit both the first and the last of "
+                f"{name} has the axes {given.dims}, which fit both the first and the last of "
                 f"{beside.dims}; name them with rename"
             )
-    if last is None or not _fits(own, last, beside):
+    if last is None or not _fits(given, last, beside):
         raise ArgumentError(
-            f"{name} has shape {own.shape}, which does not broadcast to {beside.shape}, along "
+            f"{name} has shape {given.shape}, which does not broadcast to {beside.shape}, along "
             f"{beside.dims}"
         )
-    names = dict(zip(own.dims, last, strict=True))
-    coords = {names.get(n, n): replace(c, dim=names[c.dim]) for n, c in own._coords.items()}
-    return replace(own, dims=last, _coords=coords, _patterns={})
+    coords = given._coords.renamed(dict(zip(given.dims, last, strict=True)))
+    return replace(given, dims=last, _coords=coords, _patterns={})
 
 
-def _fits(own: Labelled, dims: Sequence[str], beside: Labelled) -> bool:
-    sizes = dict(zip(beside.dims, beside.shape, strict=True))
-    pairs = zip(dims, own.shape, strict=True)
+def _fits(given: Labelled, dims: Sequence[str], beside: Labelled) -> bool:
+    sizes, pairs = beside._sizes, zip(dims, given.shape, strict=True)
     return all(
         dim in sizes and (size == sizes[dim] or 1 in (size, sizes[dim])) for dim, size in pairs
     )
 
 
 def align(operands: Sequence[Labelled]) -> Aligned:
-    """The axes are in the order of the operand that has the most, and then as they come."""
-    widest = max(operands, key=lambda own: own.ndim)
+    """Line operands up by axis name.
+
+    The one with the most axes sets their order, and others follow.
+    """
+    widest = max(operands, key=lambda given: given.ndim)
     sizes: dict[str, int] = {}
-    for own in (widest, *operands):
-        for dim, size in zip(own.dims, own.shape, strict=True):
+    for given in (widest, *operands):
+        for dim, size in given._sizes.items():
             if sizes.get(dim, 1) == 1:
                 sizes[dim] = size
             elif size not in (1, sizes[dim]):
@@ -73,43 +78,79 @@ def align(operands: Sequence[Labelled]) -> Aligned:
                     f"axis {dim!r} has length {sizes[dim]} in one operand and {size} in another; "
                     "select the same part of both, or rename one"
                 )
-    coords: dict[str, Coordinate] = {}
-    for own in operands:
-        for name, coord in own._coords.items():
-            require_same(name, coords.setdefault(name, coord), coord)
     dims, shape = tuple(sizes), tuple(sizes.values())
-    coords = {name: c for name, c in coords.items() if len(c.values) == sizes[c.dim]}
-    return Aligned(dims, shape, coords, [_placed(own, dims, shape) for own in operands])
+    placed = [_placed(given, dims, shape) for given in operands]
+    return Aligned(dims, shape, _shared_coords(operands, sizes), placed)
 
 
-def require_same(name: str, one: Coordinate, other: Coordinate) -> None:
-    values = one.values, other.values
-    has_nan = all(own.dtype.kind in "fcmM" for own in values)
-    if one.dim != other.dim or not np.array_equal(*values, equal_nan=has_nan):
-        difference = f"its values along {one.dim!r} differ"
-    elif one.units and other.units and one.units != other.units:
-        difference = f"it is in {one.units!r} in one and in {other.units!r} in another"
-    else:
-        return
-    raise ArgumentError(
-        f"the operands do not agree on the coordinate {name!r}: {difference}; select the same part "
-        "of both, or pass one as a plain array (.array)"
-    )
+def _shared_coords(operands: Sequence[Labelled], sizes: dict[str, int]) -> Coords:
+    """Unlike xarray, this never joins: coordinates that differ along an axis are an error."""
+    coords, disputed = Coords(), set()
+    for given in operands:
+        agreed = set()
+        for name in given._coords.keys() & coords.keys():
+            earlier, coord = coords[name], given._coords[name]
+            if not is_same(name, earlier, coord) and not (earlier.ndim or coord.ndim):
+                disputed.add(name)  # such as the angles of two frames, of which neither holds
+            if earlier.ndim >= coord.ndim:
+                agreed.add(name)
+        coords |= given._coords.without(agreed)
+    for given in operands:  # a value for one position says nothing of those that it is repeated to
+        stretched = [dim for dim, size in given._sizes.items() if size != sizes[dim]]
+        disputed |= given._coords.keys() - given._coords.within(sizes.keys() - stretched).keys()
+    return coords.without(disputed)
 
 
-def _placed(own: Labelled, dims: tuple[str, ...], shape: tuple[int, ...]) -> Masked:
-    placed = own._masked.each(arrange, [own.dims.index(d) if d in own.dims else None for d in dims])
+def is_same(name: str, one: Variable, other: Variable) -> bool:
+    """Whether two coordinates are equal. It is an error if not, unless one is a mere scalar."""
+    difference = None if one is other else _difference(one, other)
+    is_grid_mapping = "grid_mapping_name" in one.attrs and "grid_mapping_name" in other.attrs
+    if difference and (is_grid_mapping or (one.ndim and other.ndim)):
+        raise ArgumentError(
+            f"the operands do not agree on the coordinate {name!r}: {difference}; select the same "
+            "part of both, or pass one as a plain array (.array)"
+        )
+    return not difference
+
+
+def difference_in_meaning(one: Variable, other: Variable) -> str | None:
+    """Why the values of two coordinates cannot be compared or joined, if they cannot."""
+    units, calendars = (units_of(one), units_of(other)), (calendar_of(one), calendar_of(other))
+    if all(units) and units[0] != units[1]:
+        return f"it is in {units[0]!r} in one and in {units[1]!r} in another"
+    if calendars[0] != calendars[1]:
+        first, second = (f"the calendar {name!r}" if name else "no calendar" for name in calendars)
+        return f"it has {first} in one and {second} in another"
+    if {one.dtype.kind, other.dtype.kind} == {"M", "O"}:
+        return "it holds NumPy's dates in one and cftime's in another"
+    return None
+
+
+def _difference(one: Variable, other: Variable) -> str | None:
+    if difference := difference_in_meaning(one, other):
+        return difference
+    if set(one.dims) != set(other.dims) or not one.equals(other.transpose(*one.dims)):
+        return f"its values along {', '.join(map(repr, one.dims))} differ"
+    shared = one.attrs.keys() & other.attrs.keys() if "grid_mapping_name" in one.attrs else ()
+    differing = (key for key in shared if not np.array_equal(one.attrs[key], other.attrs[key]))
+    return next((f"its {key} differs" for key in differing), None)
+
+
+def _placed(given: Labelled, dims: tuple[str, ...], shape: tuple[int, ...]) -> Masked:
+    order = [given.dims.index(dim) if dim in given.dims else None for dim in dims]
+    placed = given._masked.each(arrange, order)
     return placed if placed.values.shape == shape else placed.each(kept)
 
 
 def kept(source: Source) -> Source:
-    """An operand that every part of the data needs, such as its median, is computed once."""
+    """Cache an operand that every chunk needs, such as a median,
+    so that it is computed only once."""
     inner = compact(source)
-    return stretch(Once(inner, "an operand", may_follow=True), source.shape)
+    return stretch(Cached(inner, "an operand", may_follow=True), source.shape)
 
 
-def left_out(where: Any, data: Labelled, name: str = "where") -> tuple[Source, Labelled]:
-    """The mask for what `where` does not accept, in the shape of `data`; and `where`, labelled."""
+def left_out(where: Any, data: Labelled, name: str = "where") -> Source:
+    """The mask for what `where` does not accept, in the shape of `data`."""
     valid = operand(where, data, name, is_mask=True)
     if valid.dtype != bool:
         raise ArgumentTypeError(f"{name} must be boolean, not {valid.dtype}")
@@ -122,4 +163,11 @@ def left_out(where: Any, data: Labelled, name: str = "where") -> tuple[Source, L
     values, mask = aligned.operands[1]
     hidden = masks.either(data.shape, masks.negated(values), mask)
     assert hidden is not None
-    return hidden, valid
+    return hidden
+
+
+def only_where(data: Labelled, where: Any) -> Masked:
+    """The values and the mask of `data`, which also leaves out what `where` does not accept."""
+    if where is None:
+        return data._masked
+    return Masked(data._source, masks.either(data.shape, data._mask_source, left_out(where, data)))

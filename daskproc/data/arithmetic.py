@@ -1,40 +1,51 @@
-"""Steps that treat each element on its own: operators, NumPy's ufuncs and their like."""
+"""Steps that treat each element on its array: operators, NumPy's ufuncs and their like."""
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Number
 from typing import Any, TypeVar
 
 import numpy as np
 
 from daskproc.data.aligning import align, left_out, operand
-from daskproc.data.history import step
-from daskproc.data.labelled import Labelled
-from daskproc.errors import ArgumentError, ArgumentTypeError
+from daskproc.data.labelled import QUANTITY, Labelled
+from daskproc.errors import ArgumentError, ArgumentTypeError, warnings_ignored
+from daskproc.fingerprints import Borrowed
 from daskproc.ops import masks
 from daskproc.ops.masks import Masked
-from daskproc.sources import Block, elementwise
+from daskproc.sources import Block, Source, arrange, elementwise, stretch
 
 D = TypeVar("D", bound=Labelled)
 
-# The operands of these must be in one unit. The first keep it; comparisons have none.
+# The operands of these functions must have the same unit. The results of the first group keep it,
+# and those of comparisons have none.
 _IN_ONE_UNIT = {"add", "subtract", "minimum", "maximum", "fmin", "fmax", "clip", "remainder"}
 _IN_ONE_UNIT |= {"fmod", "hypot", "negative", "positive", "absolute", "fabs", "conjugate", "astype"}
-_IN_ONE_UNIT |= {"rint", "floor", "ceil", "trunc", "real", "imag"}
+_IN_ONE_UNIT |= {"rint", "floor", "ceil", "trunc", "real", "imag", "round", "nan_to_num", "choose"}
+# These give the quantity that all of their arrays hold: none is, or stands in for, a logarithm.
+_OF_ONE_QUANTITY = {"add", "multiply", "divide", "minimum", "maximum", "fmin", "fmax", "clip"}
+_OF_ONE_QUANTITY |= {"absolute", "astype", "round", "nan_to_num", "choose"}
 _COMPARISONS = {"equal", "not_equal", "less", "less_equal", "greater", "greater_equal"}
 
 
 @dataclass(frozen=True)
 class _Formula:
-    """A function of blocks and plain numbers. Those stay plain, for NumPy's rules of dtype."""
+    """A function of blocks and Python numbers.
+
+    The numbers are not made arrays, so dtypes are NumPy's.
+    """
 
     function: Callable[..., Any]
     numbers: Sequence[Any]  # with an Ellipsis in the place of each block
     is_masked: bool
-    output: int | None = None  # of several
+    is_callers: bool
+    output: int | None = None  # which result to take, if the function returns several
+
+    def __fingerprint__(self) -> Any:
+        function = Borrowed(self.function, "code") if self.is_callers else self.function
+        return function, self.numbers, self.is_masked, self.output
 
     def __call__(self, *blocks: Block) -> Any:
         waiting = iter(blocks)
@@ -44,21 +55,18 @@ class _Formula:
         return result if self.output is None else result[self.output]
 
 
-def combine(
-    like: D, function: Callable[..., Any], operands: Sequence[Any], title: str, /, **described: Any
-) -> Any:
-    """`function(*operands)`, lazily, as the class of `like`; or a tuple if it gives one."""
-    lazy = [own for own in operands if isinstance(own, Labelled)]
-    widest = max(lazy, key=lambda own: (own.ndim, own.size))
-    given = [own if own is widest or _is_number(own) else operand(own, widest) for own in operands]
-    arrays = [own for own in given if isinstance(own, Labelled)]
+def combine(like: D, function: Callable[..., Any], operands: Sequence[Any], title: str) -> Any:
+    """Apply `function(*operands)` lazily.
+
+    Return data of the class of `like`, or a tuple of such.
+    """
+    given, widest = _lined_up(operands)
+    arrays = [item for item in given if isinstance(item, Labelled)]
     dims, shape, coords, placed = align(arrays)
-    mask = masks.either(shape, *(own.mask for own in placed))
-    numbers = [... if isinstance(own, Labelled) else own for own in given]
-    formula = _Formula(function, numbers, mask is not None)
+    mask = masks.either(shape, *(array.mask for array in placed))
+    numbers = [... if isinstance(item, Labelled) else item for item in given]
+    formula = _Formula(function, numbers, mask is not None, is_callers=title == "apply")
     samples = _tried(formula, arrays, title)
-    shown = ["input" if isinstance(own, Labelled) else own for own in given]
-    history = step(title, [own._history for own in arrays], operands=shown, **described)
     labels = {
         "dims": dims,
         "_coords": coords,
@@ -67,19 +75,59 @@ def combine(
         "attrs": _attrs(title, given, widest),
         "_has_lost_axes": widest._has_lost_axes,
     }
-    results = []
-    for number, sample in enumerate(samples if isinstance(samples, tuple) else [samples]):
-        output = number if isinstance(samples, tuple) else None
-        own = _Formula(function, numbers, mask is not None, output)
-        values = elementwise(own, [each.values for each in placed], sample.dtype)
-        results.append(like._with(Masked(values, mask), history, **labels))
-    return tuple(results) if isinstance(samples, tuple) else results[0]
+
+    def result(sample: Block, output: int | None) -> D:
+        inputs = [array.values for array in placed]
+        values = elementwise(replace(formula, output=output), inputs, sample.dtype)
+        return like._with(Masked(values, mask), **labels)
+
+    if isinstance(samples, tuple):
+        return tuple(result(sample, number) for number, sample in enumerate(samples))
+    return result(samples, None)
+
+
+def choose(like: D, condition: Any, if_true: Any, if_false: Any) -> D:
+    """`np.where`. An element is masked if its condition is, or the value that it has chosen."""
+    given, _ = _lined_up([condition, if_true, if_false])
+    values = [
+        _values_or_mask(item, item._source) if isinstance(item, Labelled) else item
+        for item in given
+    ]
+    result: D = combine(like, np.where, values, "choose")
+    hidden = [
+        _values_or_mask(item, item._mask_source)
+        if isinstance(item, Labelled) and item._mask_source
+        else False
+        for item in given
+    ]
+    if all(mask is False for mask in hidden):
+        return result
+    mask = combine(like, _chosen_mask, [values[0], *hidden], "mask")
+    order = [mask.dims.index(dim) if dim in mask.dims else None for dim in result.dims]
+    return result._with(Masked(result._source, stretch(arrange(mask._source, order), result.shape)))
+
+
+def _values_or_mask(data: Labelled, source: Source) -> Labelled:
+    """The values or the mask of `data` alone, with axis names that must not be guessed at again."""
+    return data._with(Masked(source), _has_lost_axes=True)
+
+
+def _chosen_mask(condition: Any, is_unknown: Any, if_true: Any, if_false: Any) -> Any:
+    return np.where(condition, if_true, if_false) | is_unknown
+
+
+def _lined_up(operands: Sequence[Any]) -> tuple[list[Any], Labelled]:
+    """Numbers as they are, and arrays with names for their axes; and the largest of the `Data`."""
+    lazy = [item for item in operands if isinstance(item, Labelled)]
+    widest = max(lazy, key=lambda item: (item.ndim, item.size))
+    return [
+        item if item is widest or _is_number(item) else operand(item, widest) for item in operands
+    ], widest
 
 
 def where(data: D, valid: Any) -> D:
-    hidden, given = left_out(valid, data, "the condition")
-    mask = masks.either(data.shape, data._mask, hidden)
-    return data._with(Masked(data._source, mask), data._step("where", given))
+    hidden = left_out(valid, data, "the condition")
+    return data._with(Masked(data._source, masks.either(data.shape, data._mask_source, hidden)))
 
 
 def filled(data: D, value: Any) -> D:
@@ -88,7 +136,7 @@ def filled(data: D, value: Any) -> D:
         np.asarray(value, dtype).item()
     except (TypeError, ValueError, OverflowError):
         raise ArgumentError(f"{data.dtype} data cannot be filled with {value!r}") from None
-    return data._with(Masked(data._masked.filled(value, dtype)), data._step("filled", value=value))
+    return data._with(Masked(data._masked.filled(value, dtype)))
 
 
 def _is_number(value: Any) -> bool:
@@ -96,13 +144,18 @@ def _is_number(value: Any) -> bool:
 
 
 def _tried(formula: _Formula, arrays: Sequence[Labelled], title: str) -> Any:
-    """The result for a few ones, which has the dtype."""
-    shape = (2,) * max(own.ndim for own in arrays)
+    """Try the formula on small arrays of ones, to check it and to find the dtype of its result."""
+    shape = (2,) * max(array.ndim for array in arrays)
+    texts = [number for number in formula.numbers if isinstance(number, str)]
+    if texts and title != "apply" and all(array.dtype.kind in "biufc" for array in arrays):
+        raise ArgumentTypeError(
+            f"{title} needs a number such as 1.5, but {texts[0]!r:.60} is a text"
+        )
     try:
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            samples = formula(*(np.ones(shape, own.dtype) for own in arrays))
+        with np.errstate(all="ignore"), warnings_ignored():
+            samples = formula(*(np.ones(shape, array.dtype) for array in arrays))
     except (TypeError, OverflowError) as error:
-        kinds = " and ".join(str(own.dtype) for own in arrays)
+        kinds = " and ".join(str(array.dtype) for array in arrays)
         raise ArgumentTypeError(f"{title} does not work on {kinds} data: {error}") from error
     for sample in samples if isinstance(samples, tuple) else [samples]:
         if getattr(sample, "shape", None) != shape or np.ma.isMaskedArray(sample):
@@ -114,9 +167,12 @@ def _tried(formula: _Formula, arrays: Sequence[Labelled], title: str) -> Any:
 
 
 def _attrs(title: str, given: Sequence[Any], widest: Labelled) -> dict[str, Any]:
-    """The attributes that still hold."""
-    arrays = [own for own in given if isinstance(own, Labelled)]
-    units = list(dict.fromkeys(str(own.attrs["units"]) for own in arrays if own.attrs.get("units")))
+    """Return those attributes of the operands that are still true of the result."""
+    values = given[1:] if title == "choose" else given  # without the condition
+    arrays = [item for item in values if isinstance(item, Labelled)]
+    units = list(
+        dict.fromkeys(str(array.attrs["units"]) for array in arrays if array.attrs.get("units"))
+    )
     if len(units) > 1 and title in _IN_ONE_UNIT | _COMPARISONS:
         raise ArgumentError(
             f"cannot {title} data in {units[0]!r} and data in {units[1]!r}; convert one, and set "
@@ -125,6 +181,12 @@ def _attrs(title: str, given: Sequence[Any], widest: Labelled) -> dict[str, Any]
     is_scaled = len(arrays) == 1 and (
         title == "multiply" or (title == "divide" and given[0] is arrays[0])
     )
+    attrs = widest._unitless_attrs()
     if title in _IN_ONE_UNIT or is_scaled:
-        return widest.attrs | ({"units": units[0]} if units else {})
-    return widest._unitless_attrs()
+        if any(widest is array for array in arrays):
+            attrs = {name: value for name, value in widest.attrs.items() if name != QUANTITY}
+        attrs |= {"units": units[0]} if units else {}
+    quantities = {str(array.attrs.get(QUANTITY, "")) for array in arrays}
+    if title in _OF_ONE_QUANTITY and len(quantities) == 1 and all(quantities):
+        attrs[QUANTITY] = quantities.pop()
+    return attrs

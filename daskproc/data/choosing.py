@@ -21,9 +21,9 @@ from daskproc.patterns import (
     whole_number,
 )
 
-# Savu warns below the same share.
+# A warning is given if the workers would be busy for less than this share of the time, as in Savu.
 _LEAST_USE_OF_WORKERS = 0.85
-# Idle workers are no loss on less data than this, unless the caller's batches are the cause.
+# For less data than this, idle workers get a warning only if the caller's batches cause them.
 _SMALL_BYTES = 256 << 20
 
 
@@ -47,7 +47,7 @@ def chosen_axes(
 
 
 def fixed_index(fixed: Any, axes: FrameAxes, dims: Sequence[str]) -> tuple[Any, ...]:
-    """The index that keeps one position of each fixed axis, and the axis too."""
+    """Make the index that selects one position of each fixed axis, without dropping that axis."""
     given = by_axis(fixed, dims, "fixed")
     for axis, position in given.items():
         _slice_axis(axis, axes, dims, "fixed")

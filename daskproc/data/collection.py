@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Self
 
 import dask.array as da
@@ -15,7 +15,8 @@ from daskproc.data.coercion import labelled
 from daskproc.data.labelled import Labelled
 from daskproc.errors import ArgumentError
 from daskproc.settings import resources
-from daskproc.sources import Foreign, ancestry
+from daskproc.settings.schedulers import local_workers
+from daskproc.sources import DaskInput, ancestry
 
 
 class Collection(Labelled, DaskMethodsMixin):
@@ -25,27 +26,37 @@ class Collection(Labelled, DaskMethodsMixin):
     @property
     def array(self) -> da.Array:
         """The data as a Dask array, whose chunks are masked if the data is."""
-        if isinstance(self._source, Foreign) and self._mask is None:
+        if isinstance(self._source, DaskInput) and self._mask_source is None:
             return self._source.array.copy()
-        # Dask asks for the graph and for its keys apart, and they must be of one plan.
+        # Dask asks for the graph and for its keys in separate calls, and both must come from one
+        # plan.
         available, planned = resources(), vars(self).get("_planned")
         if planned is None or planned[0] != available:
-            job = engine.plan(
-                [engine.in_own_chunks(self._masked.joined())], available, is_open=True
-            )
-            planned = vars(self)["_planned"] = (
-                available,
-                engine.to_dask(job, self._mask is not None),
-            )
+            planned = vars(self)["_planned"] = available, _planned_together([self])[0]
         return planned[1].copy()
 
     def compute(self, **options: Any) -> Any:
-        """Read all of the data into memory: a masked array if it has a mask, a number if it has no
-        axes. The options, such as `scheduler`, are those of `dask.compute`."""
+        """Read all of the data into memory.
+
+        Parameters
+        ----------
+        **options : object
+            The options of `dask.compute`, such as `scheduler` or `num_workers`.
+
+        Returns
+        -------
+        numpy.ndarray or number
+            The values: a masked array if the data has a mask, and a number if it has no axes.
+
+        Examples
+        --------
+        >>> (dp.from_array([1, 2]) * 10).compute()
+        array([10, 20])
+        """
         return engine.compute([self._masked.joined()], **options)[0][()]
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-        """A plain array has no mask, so it gets NaN there."""
+        """Compute a plain array. It cannot have a mask, so masked elements become NaN."""
         (values,) = engine.compute([self._masked.joined()])
         if np.ma.is_masked(values):
             if np.dtype(dtype or self.dtype).kind not in "fc":
@@ -56,6 +67,11 @@ class Collection(Labelled, DaskMethodsMixin):
             values = np.ma.filled(values.astype(dtype or self.dtype), np.nan)
         return np.asarray(values, dtype)
 
+    @property
+    def _mask(self) -> Any:
+        """Where `numpy.ma` looks for a mask. Its functions and operators compute their operands."""
+        return engine.compute([self._mask_source])[0] if self._mask_source else np.ma.nomask
+
     def __float__(self) -> float:
         return float(self.compute())
 
@@ -63,7 +79,8 @@ class Collection(Labelled, DaskMethodsMixin):
         return int(self.compute())
 
     def __getstate__(self) -> dict[str, Any]:
-        # In this order no pickle nests deeply, however long the chain of steps.
+        # Pickling the sources first, inputs before results, keeps the recursion shallow however
+        # long the chain of steps is.
         sources = sorted(ancestry(filter(None, self._masked)), key=lambda source: source.depth)
         return {"_in_order": sources} | {k: v for k, v in vars(self).items() if k != "_planned"}
 
@@ -80,7 +97,7 @@ class Collection(Labelled, DaskMethodsMixin):
         return self.array.__dask_keys__()
 
     def __dask_tokenize__(self) -> Any:
-        return self._source.key, self._mask and self._mask.key, self.dims
+        return self._source.key, self._mask_source and self._mask_source.key, self.dims
 
     def __dask_postcompute__(self) -> Any:
         return self.array.__dask_postcompute__()
@@ -89,4 +106,22 @@ class Collection(Labelled, DaskMethodsMixin):
         return self._rebuilt, self.array.__dask_postpersist__()
 
     def _rebuilt(self, graph: Any, rebuild: Any, arguments: Any, **options: Any) -> Self:
-        return self._with(labelled(rebuild(graph, *arguments, **options))._masked, self._history)
+        return self._with(labelled(rebuild(graph, *arguments, **options))._masked)
+
+
+def as_dask_arrays(results: Sequence[Collection]) -> list[da.Array]:
+    """A Dask array for each. They share one plan, so computing them together repeats no work."""
+    return _planned_together(results) if len(results) > 1 else [results[0].array]
+
+
+def computed_here(results: Sequence[Labelled]) -> list[Any]:
+    """The values of each, from one job on this machine's threads."""
+    sources = [result._masked.joined() for result in results]
+    blocks = engine.compute(sources, scheduler="threads", num_workers=local_workers())
+    return [block[()] for block in blocks]
+
+
+def _planned_together(results: Sequence[Labelled]) -> list[da.Array]:
+    targets = [engine.in_best_chunks(result._masked.joined()) for result in results]
+    job = engine.plan(targets, resources(), is_open=True)
+    return engine.to_dask(job, [result._mask_source is not None for result in results])

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from daskproc.data.aligning import require_same
-from daskproc.data.labelled import Coordinate, Labelled, default_dims
+from daskproc.data.aligning import difference_in_meaning, is_same
+from daskproc.data.labelled import Labelled, default_dims
+from daskproc.data.labels import Coords, units_of, with_values
 from daskproc.errors import ArgumentError, ArgumentTypeError
 from daskproc.ops.binning import binned
 from daskproc.ops.masks import concatenated
 from daskproc.patterns import AxisName, Pattern, axis_numbers, by_axis, named_patterns, whole_number
 from daskproc.sources import arrange
+
+if TYPE_CHECKING:
+    from xarray import Variable
 
 D = TypeVar("D", bound=Labelled)
 
@@ -29,8 +32,8 @@ def transpose(data: D, axes: Sequence[Any]) -> D:
     if len(order) != data.ndim:
         raise ArgumentError(f"transpose needs each of the axes {data.dims}, or ... for the rest")
     dims = tuple(data.dims[axis] for axis in order)
-    made, history = data._masked.each(arrange, order), data._step("transpose", axes=dims)
-    return data._with(made, history, dims=dims, _patterns=_own_patterns(data))
+    labels = {"_coords": data._coords.in_order_of(dims), "_patterns": given_patterns(data)}
+    return data._with(data._masked.each(arrange, order), dims=dims, **labels)
 
 
 def rename(data: D, names: Mapping[str, str]) -> D:
@@ -42,19 +45,27 @@ def rename(data: D, names: Mapping[str, str]) -> D:
     def new(name: Any) -> Any:
         return names.get(name, name)
 
-    coords = {new(name): replace(c, dim=new(c.dim)) for name, c in data._coords.items()}
-    if len(coords) < len(data._coords) or not all(isinstance(n, str) for n in names.values()):
-        raise ArgumentError(f"the new names must be texts that differ, not {dict(names)}")
+    if not all(isinstance(name, str) for name in names.values()):
+        raise ArgumentError(f"the new names must be texts, not {dict(names)}")
+    coords = data._coords.renamed(names)
     patterns = {
         name: Pattern(map(new, p.core), p.slices and list(map(new, p.slices)))
-        for name, p in _own_patterns(data).items()
+        for name, p in given_patterns(data).items()
     }
     labels = {"dims": tuple(map(new, data.dims)), "_coords": coords, "_patterns": patterns}
-    return data._with(data._masked, data._step("rename", names=names), **labels)
+    return data._with(data._masked, **labels)
 
 
-def _own_patterns(data: Labelled) -> dict[str, Pattern]:
-    """Without those that any array has by the order of its axes."""
+def drop_coords(data: D, names: Sequence[str]) -> D:
+    if unknown := [name for name in names if name not in data._coords]:
+        known = ", ".join(data._coords) or "none"
+        raise ArgumentError(f"no coordinate is named {unknown[0]!r}; there are {known}")
+    return data._with(data._masked, _coords=data._coords.without(names))
+
+
+def given_patterns(data: Labelled) -> dict[str, Pattern]:
+    """Return the data's patterns, without the standard ones that follow from the
+    order of its axes."""
     plain = default_dims(data.ndim)
     names: dict[AxisName, str] = dict(zip(plain, data.dims, strict=True))
     usual = {
@@ -63,7 +74,7 @@ def _own_patterns(data: Labelled) -> dict[str, Pattern]:
     return {name: pattern for name, pattern in data._patterns.items() if pattern != usual.get(name)}
 
 
-def bin_(data: D, given: Mapping[AxisName, int]) -> D:
+def bin_(data: D, given: Mapping[AxisName, int], method: str = "mean") -> D:
     if data.dtype.kind not in "biufc":
         raise ArgumentTypeError(f"only numbers can be binned, not {data.dtype}")
     factors = [1] * data.ndim
@@ -75,66 +86,81 @@ def bin_(data: D, given: Mapping[AxisName, int]) -> D:
                 f"axis {dim!r} has length {size}, which bins of {factor} do not fill; select its "
                 f"first {size - size % factor}"
             )
-    by_dim = dict(zip(data.dims, factors, strict=True))
-    coords = {name: _binned(name, coord, by_dim[coord.dim]) for name, coord in data._coords.items()}
-    history = data._step("bin", **{dim: n for dim, n in by_dim.items() if n > 1})
-    return data._with(binned(data._masked, factors), history, _coords=coords)
+    coords = dict(data._coords)
+    for dim, factor in zip(data.dims, factors, strict=True):
+        along = [name for name, coord in coords.items() if dim in coord.dims and factor > 1]
+        coords |= {name: _binned(name, coords[name], dim, factor) for name in along}
+    return data._with(binned(data._masked, factors, method), _coords=coords)
 
 
-def _binned(name: str, coord: Coordinate, factor: int) -> Coordinate:
-    """The mean of each bin, unless all bins have one value each, as labels may."""
-    rows = coord.values.reshape(-1, factor)
-    if (rows == rows[:, :1]).all():
-        return replace(coord, values=rows[:, 0])
-    if rows.dtype.kind in "mM":
-        return replace(coord, values=rows[:, 0] + (rows - rows[:, :1]).mean(axis=1))
-    if rows.dtype.kind not in "iufc":
+def _binned(name: str, coord: Variable, dim: str, factor: int) -> Variable:
+    """Average a coordinate over each bin. If it is constant within every bin, it needs no mean."""
+    axis = coord.dims.index(dim)
+    along = np.moveaxis(coord.values, axis, -1)
+    bins = along.reshape(*along.shape[:-1], along.shape[-1] // factor, factor)
+    first = bins[..., :1]
+    if (bins == first).all():
+        means = bins[..., 0]
+    elif bins.dtype.kind in "mM" or hasattr(bins.flat[0], "calendar"):
+        means = bins[..., 0] + (bins - first).mean(axis=-1)
+    elif bins.dtype.kind not in "iufc":
         raise ArgumentError(f"the coordinate {name!r} has no mean, and differs within a bin")
-    if rows.dtype.kind != "c" and (coord.units or "").lower().startswith("deg"):
-        rows = np.unwrap(rows, period=360)  # the mean of 359 and 1 is not 180
-    return replace(coord, values=rows.mean(axis=1))
+    elif bins.dtype.kind != "c" and (units_of(coord) or "").lower().startswith("deg"):
+        means = np.unwrap(bins, period=360).mean(axis=-1)  # the mean of 359 and 1 is not 180
+    else:
+        means = bins.mean(axis=-1)
+    return with_values(coord, np.moveaxis(means, -1, axis))
 
 
 def concat(first: D, parts: Sequence[Labelled], dim: str) -> D:
-    """The `parts`, of which `first` is one, end to end along `dim`, which may be a new axis."""
+    """Join the `parts`, of which `first` is one, along `dim`, which may be a new axis."""
     dims = first.dims if dim in first.dims else (dim, *first.dims)
     axis, placed = dims.index(dim), []
     for part in parts:
         if {*part.dims, dim} != set(dims):
             raise ArgumentError(f"cannot join data with the axes {first.dims} and {part.dims}")
-        order = [part.dims.index(own) if own in part.dims else None for own in dims]
+        order = [part.dims.index(name) if name in part.dims else None for name in dims]
         placed.append(part._masked.each(arrange, order))
-        for own, size, other in zip(
-            dims, placed[0].values.shape, placed[-1].values.shape, strict=True
-        ):
-            if own != dim and size != other:
+        for name, size in part._sizes.items():
+            if name != dim and size != first._sizes[name]:
                 raise ArgumentError(
-                    f"axis {own!r} has length {size} in one part and {other} in another"
+                    f"axis {name!r} has length {first._sizes[name]} in one part and {size} in "
+                    "another"
                 )
     if len(units := {str(part.attrs["units"]) for part in parts if part.attrs.get("units")}) > 1:
         raise ArgumentError(f"cannot join data in different units: {', '.join(sorted(units))}")
     names = dict.fromkeys(name for part in parts for name in part._coords)
+    joined = {name: _joined(name, parts, dim) for name in names}
     return first._with(
         concatenated(placed, axis),
-        first._step("concat", *parts[1:], dim=dim),
         dims=dims,
-        _coords={name: _joined(name, parts, dim) for name in names},
-        _patterns=first._patterns if dims == first.dims else _own_patterns(first),
+        _coords=Coords({name: coord for name, coord in joined.items() if coord is not None}),
+        _patterns=first._patterns if dims == first.dims else given_patterns(first),
         attrs=first.attrs | ({"units": units.pop()} if units else {}),
     )
 
 
-def _joined(name: str, parts: Sequence[Labelled], dim: str) -> Coordinate:
+def _joined(name: str, parts: Sequence[Labelled], dim: str) -> Variable | None:
+    """One coordinate of the joined data. Scalars that differ may become one along `dim`."""
+    from xarray import Variable
+
     found = [part._coords[name] for part in parts if name in part._coords]
-    if found[0].dim != dim:
-        for other in found[1:]:
-            require_same(name, found[0], other)
+    is_along = name == dim or any(dim in coord.dims for coord in found)
+    if not is_along and sum(is_same(name, found[0], other) for other in found) == len(found):
         return found[0]
-    units = {coord.units for coord in found} - {None}
-    if len(found) < len(parts) or len(units) > 1 or any(coord.dim != dim for coord in found):
-        raise ArgumentError(
-            f"to be joined, every part needs the coordinate {name!r} along {dim!r}, in one unit"
-        )
-    return Coordinate(
-        dim, np.concatenate([coord.values for coord in found]), next(iter(units), None)
-    )
+    differences = (difference_in_meaning(found[0], other) for other in found[1:])
+    problem = next(filter(None, differences), None)
+    if len(found) < len(parts) or len({frozenset(coord.dims) - {dim} for coord in found}) > 1:
+        problem = "not every part has it along the same axes"
+    if problem and not any(coord.ndim for coord in found):
+        return None
+    if problem:
+        raise ArgumentError(f"the coordinate {name!r} cannot be joined along {dim!r}: {problem}")
+    others = {axis: size for axis, size in found[0].sizes.items() if axis != dim}
+    dims = found[0].dims if dim in found[0].dims else (dim, *others)
+    spread = [
+        coord.set_dims({dim: part._sizes.get(dim, 1), **others}).transpose(*dims)
+        for part, coord in zip(parts, found, strict=True)
+    ]
+    richest = next((coord for coord in found if units_of(coord)), found[0])
+    return with_values(richest, Variable.concat(spread, dim).values, list(map(str, dims)))

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +13,8 @@ from daskproc.data.labelled import Labelled
 from daskproc.errors import ArgumentError, ArgumentTypeError, LabelError, OutOfRangeError
 from daskproc.patterns import axis_numbers, index_array
 from daskproc.sources.picks import Pick, simplest
+
+D = TypeVar("D", bound=Labelled)
 
 
 def by_index(data: Labelled, index: Any) -> list[Pick]:
@@ -26,20 +28,61 @@ def by_index(data: Labelled, index: Any) -> list[Pick]:
     return list(map(_pick, items, data.dims, data.shape))
 
 
-def by_label(data: Labelled, labels: Mapping[str, Any], method: str | None) -> list[Pick]:
-    """As in xarray, an axis without a coordinate goes by position."""
+def from_text(index: Any) -> Any:
+    """An index whose slices may be written as texts, as in "0:60, 3" or ["0:60", 3]."""
+
+    def item(given: Any) -> Any:
+        if not isinstance(given, str):
+            return given
+        try:
+            numbers = [int(part) if part.strip() else None for part in given.split(":")]
+            return slice(*numbers) if len(numbers) > 1 else operator.index(numbers[0])  # type: ignore[arg-type]
+        except (ValueError, TypeError):
+            raise ArgumentTypeError(
+                f"{given!r} is neither a position nor a slice such as 0:60; to go by the values of "
+                "a coordinate, use sel"
+            ) from None
+
+    items = index.split(",") if isinstance(index, str) else index
+    return tuple(map(item, items)) if isinstance(items, list | tuple) else items
+
+
+def as_text(picks: Sequence[Pick]) -> list[Any]:
+    """The index that `from_text` reads, for a history."""
+
+    def item(pick: Pick) -> Any:
+        if not isinstance(pick, range):
+            return pick if isinstance(pick, int) else pick.tolist()
+        stop = "" if pick.stop < 0 else pick.stop  # a range that runs down to 0 ends below it
+        return f"{pick.start}:{stop}:{pick.step}".removesuffix(":1")
+
+    return list(map(item, picks))
+
+
+def by_labels(data: D, labels: Mapping[str, Any], method: str | None) -> D:
+    """The data at some values of its coordinates, one after the other."""
     if method not in (None, "nearest"):
         raise ArgumentError(f"method is 'nearest' or None, not {method!r}")
-    items: dict[int, Any] = {}
     for name, label in labels.items():
         coord = data._coords.get(name)
-        if coord and coord.values.dtype.kind != "U" and np.asarray(label).dtype.kind == "U":
-            coord = data._coords.get(f"{name}_name", coord)  # such as a polarization's
-        (axis,) = axis_numbers(coord.dim if coord else name, data.ndim, data.dims)
-        if axis in items:
-            raise ArgumentError(f"axis {data.dims[axis]!r} is selected twice")
-        items[axis] = label if coord is None else _found(name, coord.values, label, method)
-    return by_index(data, tuple(items.get(axis, slice(None)) for axis in range(data.ndim)))
+        if f"{name}_name" in data._coords and np.asarray(label).dtype.kind == "U":
+            coord = data._coords[f"{name}_name"]  # such as a polarization's
+        if coord is None:  # as in xarray, an axis without a coordinate goes by position
+            (axis,), item = axis_numbers(name, data.ndim, data.dims), label
+        elif coord.ndim > 1:
+            raise ArgumentError(
+                f"the coordinate {name!r} has the axes {coord.dims}, so its values give no "
+                "positions; mask the data with where instead"
+            )
+        elif not coord.ndim:  # an earlier selection has left this one value
+            if not np.size(_positions(name, coord.values[None], label, method)):
+                raise LabelError(f"the coordinate {name!r} is {coord.values}, not in {label!r}")
+            continue
+        else:
+            axis = data.dims.index(str(coord.dims[0]))
+            item = _positions(name, coord.values, label, method)
+        data = data._selected(by_index(data, (*[slice(None)] * axis, item)))
+    return data
 
 
 def _pick(item: Any, dim: str, size: int) -> Pick:
@@ -58,62 +101,42 @@ def _pick(item: Any, dim: str, size: int) -> Pick:
     return simplest(positions.astype(np.intp) % max(size, 1))
 
 
-def _found(name: str, values: NDArray[Any], label: Any, method: str | None) -> Any:
-    if isinstance(label, slice):
-        if method:
-            raise ArgumentError(f"a slice of {name!r} takes no method")
-        return _between(name, values, label)
+def _positions(name: str, values: NDArray[Any], label: Any, method: str | None) -> Any:
+    """Where xarray finds a label, a list or a slice. Values may also repeat, or be NaN."""
+    import xarray
+
     if np.asarray(label).dtype == bool and values.dtype != bool:
         return label
-    if np.ndim(label):
-        return [at for one in label for at in _matches(name, values, one, method)]
-    found = _matches(name, values, label, method)
-    return (
-        found[0]
-        if len(found) == 1 and _comparable(values, label)[0].dtype == values.dtype
-        else found
-    )
-
-
-def _matches(name: str, values: NDArray[Any], label: Any, method: str | None) -> list[int]:
-    own, wanted = _comparable(values, label)
-    if method and values.dtype.kind in "iufmM":
-        own = values.astype(float) if values.dtype.kind in "iu" else values
-        known = np.flatnonzero((own == own) & (wanted == wanted))
-        distances = np.abs(own[known] - wanted)
-        # Of two that are equally near, pandas and xarray take the greater.
-        found = known[np.lexsort((-np.argsort(np.argsort(own[known])), distances))[:1]]
-    else:
-        found = np.flatnonzero(own == wanted)
-    if not len(found):
-        remedy = "" if method else "; method='nearest' takes the nearest"
-        raise LabelError(f"the coordinate {name!r} has no value {label!r}{remedy}")
-    return list(found.tolist())
-
-
-def _between(name: str, values: NDArray[Any], span: slice) -> NDArray[np.intp]:
-    """Both ends count. They are in the order of the values, which may descend."""
-    known = values[values == values]
-    is_falling = (known[1:] <= known[:-1]).all() and (known[1:] < known[:-1]).any()
-    if not is_falling and not (known[1:] >= known[:-1]).all():
+    if method and isinstance(label, slice):
+        raise ArgumentError(f"a slice of {name!r} takes no method")
+    known = np.flatnonzero(values == values)
+    if method:  # for which pandas needs distinct values, in order
+        known = known[np.unique(values[known], return_index=True)[1]]
+    positions = xarray.DataArray(known, {name: values[known]}, name)
+    index = positions.indexes[name]
+    if isinstance(label, slice) and not (
+        index.is_monotonic_increasing or index.is_monotonic_decreasing
+    ):
         raise ArgumentError(
             f"the coordinate {name!r} is not in order, so a slice of it is unclear; index with a "
             "list of bools instead"
         )
-    is_inside = np.ones(len(values), bool)
-    for end, is_least in ((span.start, not is_falling), (span.stop, is_falling)):
-        if end is not None:
-            own, limit = _comparable(values, end)
-            is_inside &= own >= limit if is_least else own <= limit
-    return np.flatnonzero(is_inside)[:: span.step]
 
+    def found(wanted: Any) -> NDArray[np.intp]:
+        try:
+            if method and not np.all(wanted == wanted):
+                raise KeyError(wanted)
+            return positions.sel({name: wanted}, method=method).values
+        except (KeyError, TypeError, ValueError):
+            remedy = "" if method else "; method='nearest' takes the nearest"
+            raise LabelError(f"the coordinate {name!r} has no value {wanted!r}{remedy}") from None
 
-def _comparable(values: NDArray[Any], label: Any) -> tuple[NDArray[Any], Any]:
-    """A date as text stands for all of its month or day, and a float has the values' precision."""
-    if values.dtype.kind == "M":
-        date = np.datetime64(label)
-        is_coarser = np.promote_types(date.dtype, values.dtype) == values.dtype
-        span = values.astype(date.dtype) if isinstance(label, str) and is_coarser else values
-        return (values if (span == values).all() else span), date
-    is_narrow = values.dtype.kind == "f" and isinstance(label, float)
-    return values, values.dtype.type(label) if is_narrow else label
+    if isinstance(label, slice) and values.dtype.kind == "f":  # 0.3 means the nearest float32
+        ends = (label.start, label.stop)
+        start, stop = (values.dtype.type(end) if type(end) is float else end for end in ends)
+        label = slice(start, stop, label.step)
+    if isinstance(label, slice) or not np.ndim(label):
+        return found(label)
+    if index.is_unique and len(label):
+        return found(np.asarray(label))
+    return [int(position) for one in label for position in np.ravel(found(one))]

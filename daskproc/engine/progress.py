@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextvars
-import math
 import sys
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
@@ -18,26 +18,59 @@ import dask.config
 from dask.callbacks import Callback
 from dask.core import flatten
 
-from daskproc.engine.outage import watched_if_local
+from daskproc.compat import dask_internals
+from daskproc.display import in_notebook
+from daskproc.engine import scratch
+from daskproc.engine.outage import watched_job
 
-Report = Callable[[int, int], None]
+Report = Callable[[int, int], None]  # gets the number of tasks that are done, and of all tasks
 
 _QUIET_SECONDS = 0.5  # a job that ends sooner shows nothing
+_SECONDS_BETWEEN_DRAWS = 0.25
 
 
 @contextmanager
 def bar(label: str) -> Iterator[Report | None]:
     """A progress bar, if there is a terminal or a notebook to show it in."""
-    if _in_notebook():
-        with closing(_NotebookBar(label)) as page:
-            yield page.advance
+    if in_notebook():
+        with closing(_NotebookBar(label)) as page, _redrawing(page.draw) as report:
+            yield report
     elif sys.stderr and sys.stderr.isatty():
         from tqdm import tqdm
 
-        with tqdm(desc=label, unit="task", leave=False, delay=_QUIET_SECONDS, total=1) as shown:
-            yield partial(_advance, shown)
+        options = {"leave": False, "delay": _QUIET_SECONDS, "mininterval": 0, "miniters": 0}
+        with (
+            tqdm(desc=label, unit="task", smoothing=0, **options) as line,
+            _redrawing(partial(_draw_in_terminal, line)) as report,
+        ):
+            yield report
     else:
         yield None
+
+
+@contextmanager
+def _redrawing(draw: Report) -> Iterator[Report]:
+    """Draw the latest report from a thread, so that the bar shows while a long task is running."""
+    latest, has_ended = (0, 0), threading.Event()
+
+    def report(done: int, total: int) -> None:
+        nonlocal latest
+        latest = done, total
+
+    def redraw() -> None:
+        seconds = _QUIET_SECONDS
+        while not has_ended.wait(seconds):
+            draw(*latest)
+            seconds = _SECONDS_BETWEEN_DRAWS
+
+    # Jupyter knows from the context which cell an output belongs to.
+    thread = threading.Thread(target=contextvars.copy_context().run, args=[redraw], daemon=True)
+    thread.start()
+    try:
+        yield report
+    finally:
+        has_ended.set()
+        thread.join()
 
 
 def run(
@@ -47,36 +80,39 @@ def run(
     raises, the job stops. On every scheduler, its temporary folders are gone when this returns."""
     client = getattr(get, "__self__", None)
     if hasattr(client, "run_on_scheduler"):
-        with watched_if_local(client):
+        with watched_job(client):
             return _on_cluster(client, graph, keys, report, options)
-    if report is None:
-        return get(graph, keys, **options)
+
+    def before_tasks(_graph: Any, state: Any) -> None:
+        count_tasks(state)
 
     def after_task(_key: Any, _result: Any, _graph: Any, state: Any, _worker: Any) -> None:
-        done = len(state["finished"])
-        report(done, done + sum(len(state[k]) for k in ("ready", "waiting", "running")))
+        count_tasks(state)
 
-    # Entering the callback as a context would attach it to other threads' computations too.
-    callbacks = [*Callback.active, Callback(posttask=after_task)._callback]
-    return get(graph, keys, callbacks=callbacks, **options)
+    def count_tasks(state: Any) -> None:
+        assert report is not None
+        report(*dask_internals.count_tasks(state))
+
+    # Entering a callback as a context would attach it to other threads' computations too.
+    with scratch.folders_of_one_run() as folders:
+        counter = Callback(start_state=before_tasks, posttask=after_task)
+        ours = [folders, counter] if report else [folders]
+        return get(graph, keys, callbacks=dask_internals.with_active_callbacks(ours), **options)
 
 
 class _NotebookBar:
     """Plain HTML that is emptied at the end. A widget would be an error in a saved notebook."""
 
     def __init__(self, label: str) -> None:
-        self.label, self.due = escape(label), time.monotonic() + _QUIET_SECONDS
+        self.label, self.start = escape(label), time.monotonic()
         self.name, self.is_shown = uuid.uuid4().hex, False
-        self.cell = contextvars.copy_context()  # a cluster reports on a thread of its own
 
-    def advance(self, done: int, total: int) -> None:
-        if time.monotonic() >= self.due:
-            self.due = time.monotonic() + _QUIET_SECONDS / 2
-            page = f'{self.label} <progress value="{done}" max="{total}"></progress> {done}/{total}'
-            self.cell.run(self._show, {"text/html": page})
+    def draw(self, done: int, total: int) -> None:
+        progress = f'<progress value="{done}" max="{total}"></progress> {done}/{total} tasks'
+        seconds = time.monotonic() - self.start
+        self._show({"text/html": f"{self.label} {progress}, {seconds:.0f} s"})
 
     def close(self) -> None:
-        self.due = math.inf
         if self.is_shown:
             self._show({"text/plain": ""})
 
@@ -86,35 +122,23 @@ class _NotebookBar:
         self.is_shown = True
 
 
-def _in_notebook() -> bool:
-    ipython = sys.modules.get("IPython")
-    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
-
-
-def _advance(bar: Any, done: int, total: int) -> None:
-    bar.total = total
-    bar.update(done - bar.n)
+def _draw_in_terminal(line: Any, done: int, total: int) -> None:
+    line.total = total
+    line.update(done - line.n)
 
 
 def _on_cluster(
     client: Any, graph: Any, keys: list[Any], report: Report | None, options: Mapping[str, Any]
 ) -> Any:
-    from distributed.diagnostics.progressbar import ProgressBar
-
+    from daskproc.compat.distributed_internals import follow_progress
     from daskproc.engine.scratch.cluster import wait_for_removals
-
-    class Feed(ProgressBar):
-        def _draw_bar(self, remaining: int, all: int, **_: Any) -> None:
-            assert report is not None
-            report(all - remaining, all)
 
     # Flats that were kept, and arrays in memory, have to travel with the graph.
     with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}):
         futures = client.get(graph, keys, sync=False, **options)
     try:
         if report is not None:
-            feed = Feed(list(flatten(futures)), client.scheduler.address, "200ms")  # type: ignore[no-untyped-call]
-            client.sync(feed.listen)
+            follow_progress(client, flatten(futures), report)
         results = client.gather(futures)
     finally:
         # A traceback would keep the futures, and with them the job, alive after Ctrl-C.

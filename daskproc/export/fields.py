@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Number
 from typing import Any
@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from daskproc import engine
 from daskproc.arrays import in_memory, is_lazy, is_stored, is_xarray
 from daskproc.data import Frames, as_data
-from daskproc.data.history import Step
 from daskproc.errors import ArgumentError, ArgumentTypeError
 from daskproc.ops.masks import Masked
 from daskproc.patterns import FrameAxes
@@ -23,23 +22,26 @@ from daskproc.records.schema import Field, type_name
 from daskproc.records.values import infer_types
 from daskproc.samplers.keyed import Ids
 from daskproc.settings import Resources
-from daskproc.sources import Memory, Once, Source, arrange, as_rows, select_along, stretch
+from daskproc.sources import Cached, Memory, Source, arrange, as_rows, select_along, stretch
 from daskproc.sources.picks import Positions, simplest, whole
+from daskproc.steps.history import HistoryEntry
 
-# A task reads records of about so many bytes at a time, which stay in the processor's cache.
+# A task reads a "window" of records at a time, which is small enough for the processor's cache.
 _WINDOW_BYTES, _WINDOW_ROWS = 1 << 20, 1 << 13
-# Where the budget allows, windows grow so that planning a huge job takes no more of them than this.
+# If the budget allows, windows grow so that a huge job has no more than this many to plan.
 _MOST_WINDOWS = 20_000
 
 
 @dataclass(frozen=True)
 class Column:
     rows: Source
-    history: Step | None
+    history: HistoryEntry | None
 
     @property
     def objects(self) -> NDArray[Any] | None:
-        """Its values, if they are text, or arrays of any shapes."""
+        """The values as an array of objects, if they are text or arrays of varying shape, or else
+        None.
+        """
         is_object = isinstance(self.rows, Memory) and self.rows.dtype.hasobject
         return self.rows.values if is_object else None  # type: ignore[attr-defined]
 
@@ -78,7 +80,9 @@ class Fields:
         return {name: _type(name, column) for name, column in self.columns.items()}
 
     def sizes(self, field: Field, ids: Ids) -> NDArray[np.int64]:
-        """Bounds on the stored size of each sampled value, or one for all, if the size can vary."""
+        """Bound the stored size of a field whose size varies: for each sampled value, or once for
+        all.
+        """
         column = self.columns[field.name]
         if column.objects is not None:
             return np.array([value_bound(field, value) for value in column.objects[ids]], np.int64)
@@ -86,38 +90,53 @@ class Fields:
             return np.array([column.rows.itemsize])
         return np.array([value_bound(field, np.broadcast_to(0, column.rows.shape[1:]))])
 
-    def target(self, title: str, ids: Ids, shares: Sequence[Positions]) -> engine.Target:
-        """A task for each share of the records, which reads all fields a window at a time."""
-        order, rows = simplest(ids), [column.rows for column in self.columns.values()]
-        roots = [(select_along(own, 0, order), (0, *whole(own.shape[1:]))) for own in rows]
+    def largest_bytes(self, field: Field, ids: Ids) -> int:
+        """A bound on the size in memory of the largest sampled value."""
+        column = self.columns[field.name]
+        if column.objects is None:
+            return math.prod(column.rows.shape[1:]) * column.rows.itemsize
+        return int(self.sizes(field, ids).max(initial=0))
+
+    def target(
+        self,
+        title: str,
+        ids: Ids,
+        shares: Sequence[Positions],
+        writing_bytes: Callable[[int], int] = lambda window: 0,
+    ) -> engine.Target:
+        """A task for each share of the records, which reads all fields a window at a time.
+
+        `writing_bytes` gives the memory that the sink takes for a window of so many records.
+        """
+        order, fields = simplest(ids), [column.rows for column in self.columns.values()]
+        roots = [(select_along(rows, 0, order), (0, *whole(rows.shape[1:]))) for rows in fields]
 
         def grid(available: Resources) -> engine.Grid:
-            size = _window(rows, sum(map(len, shares)), available)
+            size = _window(fields, sum(map(len, shares)), available)
             windows: list[Positions] = []
             runs = []
             for share in shares:
                 first = len(windows)
                 windows += (share[start : start + size] for start in range(0, len(share), size))
                 runs.append(range(first, len(windows)))
-            return engine.Grid(roots, [windows or [range(0)]], runs)
+            nbytes = writing_bytes(max(map(len, windows), default=0))
+            return engine.Grid(roots, [windows or [range(0)]], runs, nbytes)
 
         return engine.Target(title, grid)
 
 
-def _window(rows: Sequence[Source], count: int, available: Resources) -> int:
-    sizes = [math.prod(own.shape[1:]) for own in rows]
-    stored = max(1, sum(size * own.itemsize for size, own in zip(sizes, rows, strict=True)))
-    making = sum(size * own.layout.working_bytes for size, own in zip(sizes, rows, strict=True))
-    wanted = max(min(_WINDOW_BYTES // stored, _WINDOW_ROWS), math.ceil(count / _MOST_WINDOWS))
-    fitting = available.task_memory // 2 // (making + 2 * stored)
+def _window(fields: Sequence[Source], count: int, available: Resources) -> int:
+    """How many of the `count` records a task reads at a time."""
+    record_bytes = max(1, sum(math.prod(rows.shape[1:]) * rows.itemsize for rows in fields))
+    making_bytes = sum(math.prod(rows.shape[1:]) * rows.layout.working_bytes for rows in fields)
+    wanted = max(min(_WINDOW_BYTES // record_bytes, _WINDOW_ROWS), math.ceil(count / _MOST_WINDOWS))
+    fitting = available.task_memory // 2 // (making_bytes + 2 * record_bytes)
     size = max(1, int(min(wanted, fitting) * available.share))
-    # Whole grains, so that records in their own order decode each once.
-    grain = max(own.layout.grain[0] for own in rows)
-    return (
-        math.ceil(size / grain) * grain
-        if grain <= min(fitting * available.share, 32 * size)
-        else size
-    )
+    # With whole storage chunks, records in the file's order decode each chunk once.
+    storage_chunk = max(rows.layout.storage_chunk[0] for rows in fields)
+    if storage_chunk <= min(fitting * available.share, 32 * size):
+        return math.ceil(size / storage_chunk) * storage_chunk
+    return size
 
 
 def _type(name: str, column: Column) -> tuple[str, tuple[int, ...]]:
@@ -126,7 +145,7 @@ def _type(name: str, column: Column) -> tuple[str, tuple[int, ...]]:
     return type_name(name, column.rows.dtype), column.rows.shape[1:]
 
 
-def _rows(name: str, field: Any) -> tuple[Masked, Step | None]:
+def _rows(name: str, field: Any) -> tuple[Masked, HistoryEntry | None]:
     values = field.data if is_xarray(field) else field
     is_here = not (isinstance(values, Frames) or is_lazy(values) or is_stored(values))
     data = as_data(_in_memory(values) if is_here else field)
@@ -145,7 +164,7 @@ def _rows(name: str, field: Any) -> tuple[Masked, Step | None]:
 def _repeated(value: Source, count: int) -> Source:
     if isinstance(value, Memory):
         return Memory(np.broadcast_to(value.values, count))
-    return stretch(arrange(Once(value, "a constant"), [None]), [count])
+    return stretch(arrange(Cached(value, "a constant"), [None]), [count])
 
 
 def _in_memory(field: Any) -> NDArray[Any]:

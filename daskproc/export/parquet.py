@@ -1,283 +1,235 @@
-"""The sink for Parquet. Shards gather in a hidden folder, which outlasts a kill, and then takes
-the output's place in one step."""
+"""Exports to a folder of Parquet files."""
 
 from __future__ import annotations
 
 import math
-import operator
-import os
-import shutil
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from daskproc import engine
-from daskproc.errors import ArgumentError, OutputExistsError, ReadError, WriteError
-from daskproc.export import resuming
+from daskproc.engine import Boxes
+from daskproc.errors import ArgumentError, OutputExistsError, ReadError
+from daskproc.export.contents import SHARD_BYTES, Dataset, Planned, Shards, receipt_for, stop_check
 from daskproc.export.fields import Fields
-from daskproc.export.shards import Written
-from daskproc.readers.files import beside
-from daskproc.records import arrow, commit, disk, names, parquet
-from daskproc.records.destination import WriterOptions
-from daskproc.records.opening import read_records
-from daskproc.records.parquet import ParquetShard, shard_name
-from daskproc.records.reader import Records
+from daskproc.places import Url
+from daskproc.records import arrow, names, notes, parquet
+from daskproc.records.parquet import SHARD_NAME, Export, ParquetShard, shard_name
 from daskproc.records.schema import Schema
+from daskproc.records.site import WriterOptions
 from daskproc.records.values import InvalidValueError
 from daskproc.samplers.keyed import Ids
-from daskproc.saving.destination import Destination
-from daskproc.saving.formats import names_in
-from daskproc.settings.folders import require_shared
-from daskproc.sources.origins import files_behind
+from daskproc.saving.sink import Checks, Receipt
+from daskproc.storage import Destination, InStore, OnDisk, Protected, Stopped, Tree, system
+from daskproc.storage.destination import names_in
 
-_SHARD_BYTES = 256 << 20
-_JOB_NOTE = "job.json"
+
+@dataclass(kw_only=True, eq=False)
+class _ParquetShards(Shards):
+    schema: Schema
+    folder_name: str
+    export: Export  # without an id, it takes the job's
+    staying: Mapping[int, Path]  # the old shards that the new folder has too, by their numbers
+
+    def write(self, tree: Tree, places: None, task: int, boxes: Boxes) -> Receipt:
+        number = self.wanted[task]
+        export = self.export._replace(id=self.export.id or self._origin["job"])
+        note = {**self._origin, "name": self.folder_name, "export": export._asdict()}
+        with tree.workshop() as folder:
+            windows, path = self._windows(tree, boxes), folder / "shard"
+            seal = parquet.write_shard(path, self.schema, windows, {**note, "number": number})
+            tree.add(self._name(number), path)
+        return receipt_for(number, _as_number(seal))
+
+    def finish(self, tree: Tree, places: None, checks: Checks) -> None:
+        self._require_all(checks)
+        for number, path in self.staying.items():
+            tree.place(self._name(number)).unlink(missing_ok=True)
+            system.link_or_copy(path, tree.place(self._name(number)))
+
+    def result(self, place: Any) -> Any:
+        return parquet.AppendedRecords(place) if self.export.first else super().result(place)
+
+    def _name(self, number: int) -> str:
+        return shard_name(number, self.export.stop)
+
+    def _windows(self, tree: Tree, boxes: Boxes) -> Iterator[list[Any]]:
+        check_not_stopped = stop_check(tree)
+        for (numbers,), blocks in boxes:
+            check_not_stopped()
+            by_name = dict(zip(self.columns, blocks, strict=True))
+            try:
+                if len(numbers):
+                    yield [arrow.checked(f, by_name[f.name]) for f in self.schema.fields]
+            except InvalidValueError as error:
+                rows = f"records {numbers[0]} to {numbers[-1]}"
+                raise ArgumentError(f"{rows}: {error.reason}") from None
+
+    def _holds(self, tree: Tree, number: int, checksum: int) -> bool:
+        shard = ParquetShard(tree.place(self._name(number)))
+        return _as_number(shard.stamp) == checksum and shard.problem() is None
+
+    def _origin_at(self, place: Any) -> Mapping[str, Any]:
+        return ParquetShard(place / self._name(self.numbers[-1])).note
 
 
 class _Folder:
-    """What `Destination` asks of a format."""
+    """What a destination asks of a format."""
 
     is_folder = True
 
-    @classmethod
-    def foreign(cls, path: Path) -> str | None:
-        own = parquet.shard_names(path)
-        if others := [name for name in names_in(path) if name not in own]:
+    def foreign(self, path: Path) -> str | None:
+        if others := [name for name in names_in(path) if not SHARD_NAME.fullmatch(name)]:
             return f"it holds {others[0]}"
-        return None if any(map(_opened, (path / name for name in own))) else "no shard is its own"
+        if (last := _last_that_opens(path)) is None:
+            return "no shard is its own"
+        written_as = last.note.get("name", path.name)
+        return None if written_as == path.name else f"it was written as {written_as}"
 
 
-def prepare(
-    target: Path,
-    given: Fields,
-    ids: Ids,
-    origin: Mapping[str, Any],
-    mode: str,
-    options: WriterOptions,
-) -> engine.Output:
-    if options != WriterOptions(options.shards):
-        raise ArgumentError("of the options for MindRecord, Parquet takes only shards")
-    inputs = files_behind([column.rows for column in given.columns.values()])
-    destination = Destination.checked(target, _Folder, True, inputs)
-    target, schema = destination.path, Schema.declared(given.types())
-    require_shared(target.parent)
-    if mode == "create" and _state(target):
-        raise OutputExistsError(
-            f'{target} exists; choose another name, or the mode "overwrite" or "append"'
-        )
-    nbytes = (
-        sum(given.sizes(field, ids).mean() for field in schema.fields) * len(ids) if len(ids) else 0
-    )
-    count = options.shards or min(max(1, math.ceil(nbytes / _SHARD_BYTES)), names.MOST_SHARDS)
-    edges = [len(ids) * number // count for number in range(count + 1)]
-    shares = list(map(range, edges, edges[1:]))
-
-    note, finished = _earlier(target) if mode == "resume" else (None, {})
-    if note:
-        resuming.require_same(target, note["recipe"], origin["recipe"])
-        first = len(note["exports"]) - count
-        proof = {n - first: own for n, own in finished.items() if n >= first}
-        if first < 0 or any(own.note["schema"] != schema.to_dict() for own in proof.values()):
-            raise resuming.refusal(target, "the types or the sizes of its fields have changed")
-        is_whole = len(proof) == count and all(own.path.parent == target for own in proof.values())
-
-        def differences(rows: Sequence[Any]) -> list[tuple[str, str]]:
-            sink = _Proof([(own, edges[n]) for n, own in proof.items()], list(given.columns))
-            output = engine.Output(sink, given.target("proof", ids, rows))
-            return engine.Job([output], resuming.PROVING, operator.itemgetter(0), True).compute()
-
-        recipes = note["recipe"], origin["recipe"]
-        if not resuming.stays(target, *recipes, [shares[n] for n in proof], differences, is_whole):
-            note, finished, mode = None, {}, "append" if first else "overwrite"
-        elif is_whole:
-            return engine.Output(Written(target), given.target("the records", ids, []))
+class ParquetFolder(Dataset):
+    def __init__(self, place: Any, inputs: Protected) -> None:
+        self._destination: Destination
+        if isinstance(place, Url):
+            self._destination = InStore.at(place, place, "", _is_shard_name, inputs)
+        elif place.is_symlink():
+            raise OutputExistsError(
+                f"{place} already exists; it is a link, so give the path that it leads to, or "
+                "remove it"
+            )
         else:
-            mode = "append" if first else "overwrite"
-    old = parquet.open_folder(target) if mode == "append" and _state(target) else []
-    if old and old[0].note["schema"] != schema.to_dict():
-        raise ArgumentError(f"{target} has the fields {old[0].schema}, not {schema}")
-    before = old[-1].note["exports"] if old else []
-    exports = note["exports"] if note else before + [uuid.uuid4().hex[:16]] * count
-    if exports[:-count] != before:
-        raise OutputExistsError(f"cannot resume {target}: its records have changed since then")
-    kept = {n: own.path for n, own in (finished | dict(enumerate(old))).items()}
-    wanted = [n for n in range(len(old), len(exports)) if n not in kept]
-    job = beside(target, "parquet") / uuid.uuid4().hex
-    note = {**origin, "exports": exports}
-    sink = _Shards(
-        destination, _state(target), job, note, schema, list(given.columns), kept, wanted
-    )
-    rows = [shares[n - len(old)] for n in wanted]
-    return engine.Output(sink, given.target("writing shards", ids, rows))
+            self._destination = OnDisk.at(place, _Folder(), True, inputs)
+            self._destination.check_free()
+        self.place = self._destination.place
+        self._state = "" if isinstance(place, Url) else _state(self.place)
+
+    def stopped(self) -> Stopped | None:
+        stopped = self._destination.stopped()
+        if isinstance(self.place, Url):
+            return None if self._destination.exists() else stopped
+        if stopped:
+            return stopped if stopped.note["state"] == self._state else None
+        for path in _earlier_jobs(self.place).glob("*/job.json"):
+            ids, last = (notes.read_note(path, exports=list) or {})["exports"], self.last_origin()
+            if not last or Export.in_note(last).id != ids[-1]:
+                return Stopped("", {"mode": "append" if ids.index(ids[-1]) else "overwrite"})
+        return None
+
+    def last_origin(self) -> Mapping[str, Any] | None:
+        if not self._destination.exists():
+            return None
+        last = _last_that_opens(self.place)
+        return last.note if last else {}
+
+    def planned(self, mode: str, given: Fields, ids: Ids, options: WriterOptions) -> Planned:
+        if options != WriterOptions(options.shards):
+            raise ArgumentError("of the options for MindRecord, Parquet takes only shards")
+        if mode == "create" and self._state:
+            raise OutputExistsError(
+                f'{self.place} exists; choose another name, or the mode "overwrite" or "append"'
+            )
+        schema = Schema.declared(given.types())
+        shares = _shares(schema, given, ids, options)
+        if mode == "resume":
+            export, staying = self._without_the_lost()
+        else:
+            export, staying = self._following(mode, schema, len(shares))
+        numbered = enumerate(shares, export.first)
+        rows = {number: share for number, share in numbered if number not in staying}
+        shards = _ParquetShards(
+            columns=list(given.columns),
+            numbers=list(rows),
+            nbytes=0,  # there is no telling how well they compress
+            schema=schema,
+            folder_name=self.place.name,
+            export=export,
+            staying=staying,
+        )
+        destination = self._destination
+        if isinstance(destination, OnDisk):
+            unchanged = partial(_require_state, destination, self._state)
+            superseded = (_earlier_jobs(self.place),)
+            destination = replace(destination, check_unchanged=unchanged, superseded=superseded)
+        elif isinstance(destination, InStore):
+            destination = replace(destination, last_file=shard_name(export.stop - 1, export.stop))
+        largest = {field: given.largest_bytes(field, ids) for field in schema.fields}
+        return Planned(
+            shards, destination, rows, self._state, partial(parquet.writing_bytes, largest)
+        )
+
+    def _following(self, mode: str, schema: Schema, count: int) -> tuple[Export, dict[int, Path]]:
+        """An export of `count` shards, and the old shards before them."""
+        old = parquet.last_shard(self.place) if mode == "append" and self._state else None
+        if old and old.note["schema"] != schema.to_dict():
+            raise ArgumentError(f"{self.place} has the fields {old.schema}, not {schema}")
+        first, previous = (old.export.stop, old.export.id) if old else (0, "")
+        if first + count > parquet.MOST_SHARDS:
+            raise ArgumentError(
+                f"{self.place} can have {parquet.MOST_SHARDS} shards; start another folder"
+            )
+        staying = {number: self.place / shard_name(number, first) for number in range(first)}
+        return Export("", first, first + count, previous), staying
+
+    def _without_the_lost(self) -> tuple[Export, dict[int, Path]]:
+        """The export that has finished, and the shards that are still sound."""
+        export = Export.in_note(self.last_origin() or {})
+        paths = {n: self.place / shard_name(n, export.stop) for n in range(export.stop)}
+        if isinstance(self.place, Url):  # nothing is changed there
+            parquet.open_folder(self.place)
+            return export, paths
+        shards = {number: _opened(path) for number, path in paths.items()}
+        if lost := [number for number in range(export.first) if shards[number] is None]:
+            raise OutputExistsError(
+                f"cannot resume {self.place}: it was appended to, and {paths[lost[0]].name} is lost"
+            )
+        return export, {
+            number: shard.path
+            for number, shard in shards.items()
+            if shard and (number < export.first or shard.export == export)
+        }
 
 
-def _state(target: Path) -> list[tuple[str, int]]:
-    names = parquet.shard_names(target) if target.is_dir() else []
-    return [(name, (target / name).stat().st_ino) for name in names]
+def _shares(schema: Schema, given: Fields, ids: Ids, options: WriterOptions) -> list[range]:
+    """The records of each shard."""
+    each = sum(given.sizes(field, ids).mean() for field in schema.fields) if len(ids) else 0
+    usual = min(max(1, math.ceil(each * len(ids) / SHARD_BYTES)), names.MOST_SHARDS)
+    count = options.shards or usual
+    edges = [len(ids) * number // count for number in range(count + 1)]
+    return list(map(range, edges, edges[1:]))
 
 
-def _opened(path: Path) -> ParquetShard | None:
+def _earlier_jobs(folder: Path) -> Path:
+    """Where releases before 0.3 left their unfinished exports."""
+    return system.beside(folder, "parquet")
+
+
+def _is_shard_name(name: str) -> bool:
+    return SHARD_NAME.fullmatch(name) is not None
+
+
+def _as_number(seal: str) -> int:
+    return int(seal[:15], 16)
+
+
+def _state(folder: Path) -> str:
+    """What every commit changes: the names of the shards, or the last one's inode."""
+    shards = parquet.shard_names(folder) if folder.is_dir() else []
+    return f"{len(shards)} {shards[-1]} {(folder / shards[-1]).stat().st_ino}" if shards else ""
+
+
+def _require_state(destination: Destination, state: str) -> None:
+    if _state(destination.place) != state:
+        raise destination.overtaken()
+
+
+def _opened(path: Any) -> ParquetShard | None:
     with suppress(ReadError):
         return ParquetShard(path)
     return None
 
 
-def _earlier(target: Path) -> tuple[Any, dict[int, ParquetShard]]:
-    """The note and the sound shards of the export that was stopped, or else of the last one."""
-    notes = sorted(beside(target, "parquet").glob(f"*/{_JOB_NOTE}"), key=os.path.getmtime)
-    folder = notes[-1].parent / "shards" if notes else target
-    names = parquet.shard_names(folder) if folder.is_dir() else []
-    shards = list(filter(None, (_opened(folder / name) for name in names)))
-    note = disk.read_note(notes[-1], exports=list) if notes else shards and shards[-1].note
-    if not note:
-        return None, {}
-    own = {
-        shard.note["number"]: shard for shard in shards if shard.note["exports"] == note["exports"]
-    }
-    if notes and not own and _is_committed(target, note):  # it was stopped while tidying up
-        shutil.rmtree(notes[-1].parent)
-        return _earlier(target)
-    return note, own
-
-
-def _is_committed(target: Path, note: Mapping[str, Any]) -> bool:
-    with suppress(ReadError, OSError):
-        return bool(parquet.open_folder(target)[-1].note["exports"] == note["exports"])
-    return False
-
-
-@dataclass(frozen=True, eq=False)
-class _Shards(engine.Sink):
-    destination: Destination
-    state: list[tuple[str, int]]  # of the output, when the job was planned
-    job: Path
-    note: Mapping[str, Any]
-    schema: Schema
-    columns: Sequence[str]
-    kept: Mapping[int, Path]  # shards that are made already, by their numbers
-    wanted: Sequence[int]
-    is_guarded: bool = False  # the caller's process holds the lock, and begins and commits
-    name = "shards"
-
-    @contextmanager
-    def guard(self) -> Iterator[engine.Sink]:
-        with commit.Lock(self.destination.path):
-            self._begin()
-            try:
-                yield replace(self, is_guarded=True)
-            except BaseException:
-                with suppress(OSError):  # whatever is finished stays, for "resume"
-                    if len(parquet.shard_names(self.job / "shards")) == len(self.kept) == 0:
-                        shutil.rmtree(self.job.parent)
-                raise
-            self._commit()
-
-    def result(self, committed: Any) -> Records:
-        return read_records(self.destination.path)
-
-    def begin(self, folder: None) -> None:
-        """No lock can pass between tasks. A writer that begins later takes the job over."""
-        if not self.is_guarded:
-            with commit.Lock(self.destination.path):
-                self._begin()
-
-    def write(self, folder: None, begun: None, index: tuple[int, ...], turns: engine.Turns) -> None:
-        number, partial = self.wanted[index[0]], self.job / uuid.uuid4().hex
-        with disk.writing(self.destination.path):
-            try:
-                if self.job.exists() and not self._path(number).exists():
-                    windows = _windows(self.schema, self.columns, turns, self.job)
-                    parquet.write_shard(
-                        partial, self.schema, windows, {**self.note, "number": number}
-                    )
-                    partial.rename(self._path(number))
-            except OSError:
-                if (self.job / "shards").exists():  # or only the commit can tell what happened
-                    raise
-
-    def commit(self, folder: None, written: Sequence[None]) -> Records | None:
-        if self.is_guarded:
-            return None
-        with commit.Lock(self.destination.path):
-            self._commit()
-            return self.result(None)
-
-    def _path(self, number: int) -> Path:
-        return self.job / "shards" / shard_name(number, len(self.note["exports"]))
-
-    def _begin(self) -> None:
-        if (self.job / _JOB_NOTE).exists() or _is_committed(self.destination.path, self.note):
-            return
-        self._require_unchanged()
-        with disk.writing(self.destination.path):
-            (self.job / "shards").mkdir(parents=True, exist_ok=True)
-            for number, path in self.kept.items():
-                try:
-                    os.link(path, self._path(number))
-                except OSError:  # a file system without links, or a second try
-                    shutil.copyfile(path, self.job / "copy")
-                    disk.flush(self.job / "copy")
-                    (self.job / "copy").replace(self._path(number))
-            disk.write_note(self.job / _JOB_NOTE, self.note)
-            for other in set(self.job.parent.iterdir()) - {self.job}:
-                shutil.rmtree(other, ignore_errors=True)
-
-    def _commit(self) -> None:
-        target = self.destination.path
-        with disk.writing(target):
-            if not _is_committed(target, self.note):
-                if not all(self._path(n).exists() for n in range(len(self.note["exports"]))):
-                    raise self.destination.overtaken()
-                self._require_unchanged()
-                disk.flush(self.job / "shards")
-                self.destination.receive(self.job / "shards", self.job, "")
-            shutil.rmtree(self.job, ignore_errors=True)
-            with suppress(OSError):
-                self.job.parent.rmdir()
-
-    def _require_unchanged(self) -> None:
-        if _state(self.destination.path) != self.state:
-            raise self.destination.overtaken()
-
-
-def _windows(
-    schema: Schema, columns: Sequence[str], turns: engine.Turns, job: Path | None = None
-) -> Iterator[list[Any]]:
-    for (numbers,), blocks in turns:
-        if job and not job.exists():  # nothing else stops a thread after Ctrl-C
-            raise WriteError("the job was stopped")
-        by_name = dict(zip(columns, blocks, strict=True))
-        try:
-            if len(numbers):
-                yield [arrow.checked(field, by_name[field.name]) for field in schema.fields]
-        except InvalidValueError as error:
-            raise ArgumentError(f"records {numbers[0]} to {numbers[-1]}: {error.reason}") from None
-
-
-@dataclass(frozen=True)
-class _Proof(engine.Sink):
-    """Gives each shard's first field that differs from what it would be now, with a digest."""
-
-    shards: Sequence[tuple[ParquetShard, int]]  # with the number of its first record
-    columns: Sequence[str]
-    name = "prove"
-
-    def begin(self, folder: None) -> None:
-        return None
-
-    def write(self, folder: None, begun: None, index: tuple[int, ...], turns: engine.Turns) -> Any:
-        shard, first = self.shards[index[0]]
-        for turn in turns:
-            old = [shard.read(number - first, tuple(self.columns)) for number in turn[0][0]]
-            for window in _windows(shard.schema, self.columns, iter([turn])):
-                for field, values in zip(shard.schema.fields, window, strict=True):
-                    new = arrow.checksum(list(values))
-                    if new != arrow.checksum([row[field.name] for row in old]):
-                        return field.name, str(new)
-        return None
-
-    def commit(self, folder: None, written: Sequence[Any]) -> Sequence[Any]:
-        return list(filter(None, written))
+def _last_that_opens(folder: Any) -> ParquetShard | None:
+    shards = (_opened(folder / name) for name in reversed(parquet.shard_names(folder)))
+    return next(filter(None, shards), None)

@@ -1,149 +1,196 @@
-"""The sink for records. Each of its tasks may die, run twice, or outlive its job.
-
-A task that finds the job's scratch folder gone has nothing left to do, and ends quietly: the job
-was committed, stopped or taken over, and only the commit can tell which.
-"""
+"""Exports to MindRecord."""
 
 from __future__ import annotations
 
-import shutil
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import math
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import partial
 from typing import Any
 
-from dask.utils import format_bytes
-
-from daskproc.engine import Sink, Turns
-from daskproc.errors import ArgumentError, ReadError, WriteError
-from daskproc.records import commit, disk, index
+from daskproc.engine import Boxes
+from daskproc.errors import ArgumentError, OutputExistsError
+from daskproc.export.contents import SHARD_BYTES, Dataset, Planned, Shards, receipt_for, stop_check
+from daskproc.export.fields import Fields
+from daskproc.places import Url
+from daskproc.records import codec, commit, dataset, index, names, notes, roll, staging, verify
 from daskproc.records.codec import Encoded, Encoder
-from daskproc.records.destination import Site
-from daskproc.records.layout import Extent, Part, ShardPlan
-from daskproc.records.opening import read_records
-from daskproc.records.reader import Records
+from daskproc.records.header import Form
+from daskproc.records.layout import Extent, ShardPlan, plan_layout
 from daskproc.records.shard import Shard
-from daskproc.records.staging import Staging
+from daskproc.records.site import Site, WriterOptions
 from daskproc.records.values import InvalidValueError
 from daskproc.samplers.keyed import Ids
+from daskproc.saving.sink import Checks, Receipt
 from daskproc.sources import Block
+from daskproc.storage import InStore, LocalTree, Protected, Stopped, Tree
 
 
-@dataclass(frozen=True, eq=False)
-class Shards(Sink):
-    """Writes `parts`, a task for each. The finished ones outlast a kill."""
-
-    destination: Site
-    staging: Staging
+@dataclass(kw_only=True, eq=False)
+class _MindRecordShards(Shards):
+    site: Site
     layout: ShardPlan
-    parts: Sequence[Part]
-    fields: Sequence[str]
     ids: Ids
-    extent: Extent
-    is_guarded: bool = False  # the caller's process holds the lock, and begins and commits
-    name = "shards"
 
-    @contextmanager
-    def guard(self) -> Iterator[Sink]:
-        with commit.Lock(self.staging.target) as lock:
-            if self._is_committed():
-                yield Written(self.staging.target)
-                return
-            self.check_space()
-            try:
-                self._begin()
-                yield replace(self, is_guarded=True)
-                self.staging.commit(lock, self.destination, self.layout)
-            except BaseException as error:
-                self.staging.abandon(error)
-                raise
+    def write(self, tree: Tree, places: None, task: int, boxes: Boxes) -> Receipt:
+        to_write = self.layout.to_write[self.numbers.index(self.wanted[task])]
+        entries = self._entries(tree, boxes)
+        checksum = staging.write_planned_shard(
+            tree, self.layout.settings, to_write, entries, self.origin
+        )
+        return receipt_for(to_write.shard_id, checksum)
 
-    def result(self, committed: Any) -> Records:
-        return read_records(self.staging.target)
+    def finish(self, tree: Tree, places: None, checks: Checks) -> None:
+        self._require_all(checks)
+        if isinstance(tree, LocalTree):
+            staging.complete_on_disk(tree, self.site, self.layout, self.origin)
+        else:
+            staging.complete_in_store(tree, self.layout)
 
-    def begin(self, folder: None) -> None:
-        """No lock can pass between tasks. A writer that begins later takes the job over."""
-        if not self.is_guarded:
-            with commit.Lock(self.staging.target):
-                if not self._is_committed():
-                    self._begin()
-
-    def write(self, folder: None, begun: None, index: tuple[int, ...], turns: Turns) -> None:
-        staging, settings, part = self.staging, self.layout.settings, self.parts[index[0]]
-        name = settings.names[part.shard_id]
-        with disk.writing(staging.target):
-            try:
-                if not staging.has(name):
-                    staging.write_part(settings, part, self._entries(turns))
-            except OSError:
-                if staging.scratch.exists() and not staging.has(name):
-                    raise
-
-    def commit(self, folder: None, written: Sequence[None]) -> Records | None:
-        if self.is_guarded:
-            return None
-        with commit.Lock(self.staging.target) as lock:
-            if not self._is_committed():
-                self.staging.commit(lock, self.destination, self.layout)
-            return read_records(lock.target)
-
-    def _begin(self) -> None:
-        self.destination.check_unchanged(self.layout.settings.names)
-        self.staging.begin()
-
-    def _entries(self, turns: Turns) -> Iterator[Encoded]:
-        encode = Encoder(self.layout.settings.form)
-        for (numbers,), blocks in turns:
-            if not self.staging.scratch.exists():  # nothing else stops a thread after Ctrl-C
-                raise WriteError("the job was stopped")
-            for number, row in zip(numbers, rows_of(self.fields, blocks), strict=True):
+    def _entries(self, tree: Tree, boxes: Boxes) -> Iterator[Encoded]:
+        encode, check_not_stopped = Encoder(self.layout.settings.form), stop_check(tree)
+        for (numbers,), blocks in boxes:
+            check_not_stopped()
+            for number, row in zip(numbers, _rows_of(self.columns, blocks), strict=True):
                 try:
                     yield encode(row)
                 except InvalidValueError as error:
                     raise ArgumentError(error.at(int(self.ids[number]))) from None
+            # Freed before the next are made, their memory is used again while it is in the cache.
+            blocks, row = [], {}
 
-    def _is_committed(self) -> bool:
-        if self.staging.folder.exists():
-            return False
-        name = self.layout.settings.names[self.layout.parts[-1].shard_id]
-        try:
-            origin = index.read_origin(Shard(self.staging.target.with_name(name)))
-        except ReadError:
-            return False
-        return origin is not None and origin.get("job") == self.staging.job_id
+    def _holds(self, tree: Tree, number: int, checksum: int) -> bool:
+        name = self.layout.settings.names[number]
+        shard = staging.shard_in(tree, name)
+        verify.require_sound(shard)
+        return shard.stamp[-1] == checksum and staging.is_index_sound(tree, shard, name)
 
-    def check_space(self) -> None:
-        """Refuse what certainly cannot fit."""
-        rows, target = sum(len(part.rows) for part in self.parts), self.staging.target
-        needed = rows * self.extent.blob_bytes // max(1, self.extent.rows)
-        folder = next(parent for parent in target.parents if parent.exists())
-        if needed > (free := shutil.disk_usage(folder).free):
-            raise WriteError(
-                f"{target} needs {format_bytes(needed)}, but {folder} has {format_bytes(free)} free"
+    def _origin_at(self, place: Any) -> Mapping[str, Any]:
+        name = self.layout.settings.names[self.numbers[-1]]
+        if not isinstance(place, Url):
+            dataset.finish_pending(place)
+        return index.read_origin(Shard(place.with_name(name))) or {}
+
+
+class MindRecordOnDisk(Dataset):
+    def __init__(self, path: Any, mode: str, inputs: Protected) -> None:
+        self._destination, self._inputs = staging.ShardsOnDisk.at(path, mode), inputs
+        self._site = self._destination.site
+        self.place = self._site.target
+
+    def stopped(self) -> Stopped | None:
+        stopped = self._destination.stopped()
+        for folder in () if stopped else commit.earlier_jobs(self.place):
+            if note := notes.read_note(folder / "job.json", mode=str, state=str):
+                stopped = Stopped("", note)
+        return stopped if stopped and stopped.note["state"] == self._site.state else None
+
+    def last_origin(self) -> Mapping[str, Any] | None:
+        if not self._site.old_names:
+            return None
+        # After an append, only the last shards hold the origin of the latest job.
+        return next(filter(None, map(index.read_origin, reversed(self._present()))), {})
+
+    def planned(self, mode: str, given: Fields, ids: Ids, options: WriterOptions) -> Planned:
+        site = self._site if mode == self._site.mode else Site.survey(self.place, mode)
+        site.refuse_inputs(self._inputs)
+        layout, extent = _layout(site, given, ids, options)
+        destination = replace(self._destination, site=site, shard_names=layout.settings.names)
+        if mode == "resume":
+            lost = self._mend()
+            lost_shards = [
+                shard for shard in layout.to_write if layout.settings.names[shard.shard_id] in lost
+            ]
+            layout = replace(layout, to_write=tuple(lost_shards))
+            destination = replace(destination, shard_names=site.old_names)
+        return _planned(site, layout, extent, given, ids, destination)
+
+    def _present(self) -> list[Shard]:
+        paths = (self.place.with_name(name) for name in self._site.old_names)
+        return [Shard(path) for path in paths if path.exists()]
+
+    def _mend(self) -> set[str]:
+        """Make lost indexes again, and give the names of the shards that are lost."""
+        shards = self._present()
+        lost = set(self._site.old_names) - {shard.path.name for shard in shards}
+        if lost and (self.last_origin() or {}).get("mode") == "append":
+            raise OutputExistsError(
+                f"cannot resume {self.place}: it was appended to, and {min(lost)} is lost"
             )
+        self._site.check_unchanged(self._site.old_names)
+        roll.require_one_export(shards)
+        for shard in shards:
+            if index.read_origin(shard) is None:
+                verify.rebuild_index(shard)
+        return lost
 
 
-@dataclass(frozen=True)
-class Written(Sink):
-    """An export that is complete already."""
+class MindRecordInStore(Dataset):
+    def __init__(self, url: Url, inputs: Protected) -> None:
+        names.check_base(url.name)
+        self.place = url
+        self._destination = InStore.at(url, url.parent, "", partial(_is_of, url.name), inputs)
 
-    target: Path
-    name = "shards"
+    def stopped(self) -> Stopped | None:
+        return None if self._destination.exists() else self._destination.stopped()
 
-    def begin(self, folder: None) -> None:
-        return None
+    def last_origin(self) -> Mapping[str, Any] | None:
+        if not self._destination.exists():
+            return None
+        return index.read_origin(dataset.open_dataset(self.place)[-1]) or {}
 
-    def write(self, folder: None, begun: None, index: tuple[int, ...], turns: Turns) -> None:
-        return None
+    def planned(self, mode: str, given: Fields, ids: Ids, options: WriterOptions) -> Planned:
+        site = Site(self.place, "create", (), "")
+        layout, extent = _layout(site, given, ids, options)
+        shard_names = layout.settings.names
+        listed = (*shard_names, *(name + names.INDEX_ENDING for name in shard_names))
+        destination = replace(self._destination, last_file=shard_names[-1], listed=listed)
+        layout = replace(layout, to_write=()) if mode == "resume" else layout
+        return _planned(site, layout, extent, given, ids, destination)
 
-    def commit(self, folder: None, written: Sequence[None]) -> Records:
-        return read_records(self.target)
+
+def _is_of(base: str, name: str) -> bool:
+    return names.is_shard_name(base, name.removesuffix(names.INDEX_ENDING))
 
 
-def rows_of(names: Sequence[str], blocks: Sequence[Block]) -> Iterator[dict[str, Any]]:
+def _planned(
+    site: Site, layout: ShardPlan, extent: Extent, given: Fields, ids: Ids, destination: Any
+) -> Planned:
+    rows = {shard.shard_id: shard.rows for shard in layout.to_write}
+    nbytes = sum(map(len, rows.values())) * extent.blob_bytes // max(1, extent.rows)
+    shards = _MindRecordShards(
+        columns=list(given.columns),
+        numbers=list(rows),
+        nbytes=nbytes,
+        site=site,
+        layout=layout,
+        ids=ids,
+    )
+    return Planned(shards, destination, rows, site.state)
+
+
+def _layout(
+    site: Site, given: Fields, ids: Ids, options: WriterOptions
+) -> tuple[ShardPlan, Extent]:
+    form = site.form(given.types(), options)
+    extent = _extent(form, given, ids)
+    usual_shards = min(max(1, math.ceil(extent.size / SHARD_BYTES)), names.MOST_SHARDS)
+    return plan_layout(site, form, options, extent, usual_shards), extent
+
+
+def _extent(form: Form, given: Fields, ids: Ids) -> Extent:
+    """Bound the size of the records, from their types and from the values that are in memory."""
+    sizes = {f.name: given.sizes(f, ids) for f in form.schema.fields if not f.is_fixed}
+    largest = {name: int(each.max(initial=0)) for name, each in sizes.items()}
+    mean = {name: math.ceil(each.sum() / max(1, len(each))) for name, each in sizes.items()}
+    blob, most_blob = (codec.blob_entry_size(form, lengths) or 0 for lengths in (mean, largest))
+    raw, most_raw = (codec.raw_entry_bound(form, lengths) for lengths in (mean, largest))
+    return Extent(len(ids), len(ids) * blob, len(ids) * raw, most_blob, most_raw)
+
+
+def _rows_of(fields: Sequence[str], blocks: Sequence[Block]) -> Iterator[dict[str, Any]]:
     rows = zip(*map(_quick_to_walk, blocks), strict=True)
-    return (dict(zip(names, row)) for row in rows)  # noqa: B905  (checking takes time)
+    return (dict(zip(fields, row)) for row in rows)  # noqa: B905  (checking takes time)
 
 
 def _quick_to_walk(values: Block) -> Iterable[Any]:

@@ -5,71 +5,124 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from daskproc.arrays import is_xarray
 from daskproc.backends import BackendChoice
 from daskproc.errors import ArgumentError, ArgumentTypeError
-from daskproc.functions.operands import Operand
+from daskproc.functions.in_memory import InMemory, has_mask
 from daskproc.ops.filters.block import Filter
 from daskproc.ops.filters.edges import Line, checked_mode
 from daskproc.ops.filters.rules import Interpolated, Rank
 from daskproc.ops.percentiles.request import make_request, ranked_dtype
 from daskproc.ops.threads import threads_for
-from daskproc.patterns import whole_number
+from daskproc.patterns import axes_of, whole_number
+from daskproc.steps import ArrayT, step
+
+if TYPE_CHECKING:
+    from daskproc.data import Data
 
 Size = int | Sequence[int] | Mapping[Any, int]
 
 _LARGEST_WINDOW = 1 << 26
 
 
+@step(takes_numpy=True)
 def median_filter(
-    a: Any,
+    a: ArrayT,
     size: Size,
     *,
     mode: str = "reflect",
     cval: float = 0,
-    where: Any = None,
+    where: ArrayLike | Data | None = None,
     backend: str = "auto",
-) -> Any:
-    """The median of the window around each element, as `scipy.ndimage.median_filter` gives it.
+) -> ArrayT:
+    """Replace each element with the median of the window around it.
 
-    size: the window's length along every axis, a length for each, or a dict for some axes.
-    mode, cval: what lies beyond the ends, as in SciPy. A `cval` of NaN leaves it out.
+    The values are those of `scipy.ndimage.median_filter`. Masked elements and NaN are left out of
+    each window. Of an even number of values, the median is the greater of the middle two.
 
-    What is masked, NaN, or False in `where` is left out. Of an even number of values, the result is
-    the greater of the middle two. It has the kind and the dtype of `a`; complex numbers give their
-    amplitude. Where nothing is left it is masked, or NaN if `a` has no mask.
+    Parameters
+    ----------
+    a
+    size
+    mode
+    cval
+    where
+    backend
+
+    Returns
+    -------
+    array
+        An array with the kind, shape and dtype of `a`, but real if `a` is complex. Where a window
+        has no value left the result is masked, or NaN if `a` has no mask.
+
+    Other Parameters
+    ----------------
+    sweep
+
+    Examples
+    --------
+    >>> dp.median_filter(np.array([1, 2, 99, 4, 5]), 3)
+    array([1, 2, 4, 5, 5])
     """
-    return _filter("median_filter", Operand(a, where), 50, size, mode, cval, backend, {})
+    return _filter(a, where, 50, size, mode, cval, backend)
 
 
+@step(takes_numpy=True)
 def percentile_filter(
-    a: Any,
+    a: ArrayT,
     q: float,
     size: Size,
     *,
     mode: str = "reflect",
     cval: float = 0,
-    where: Any = None,
+    where: ArrayLike | Data | None = None,
     backend: str = "auto",
-) -> Any:
-    """`median_filter` for any percentile: of `n` values, the one at rank `int(n * q / 100)`.
+) -> ArrayT:
+    """Replace each element with a percentile of the window around it.
 
-    As in `scipy.ndimage.percentile_filter`, a negative `q` counts from 100.
+    The values are those of `scipy.ndimage.percentile_filter`: of the `n` values in a window, the
+    one at rank ``int(n * q / 100)``. Masked elements and NaN are left out of each window.
+
+    Parameters
+    ----------
+    a
+    q : float
+        The percentile, from 0 to 100. As in SciPy, a negative one counts down from 100.
+    size
+    mode
+    cval
+    where
+    backend
+
+    Returns
+    -------
+    array
+        An array with the kind, shape and dtype of `a`, but real if `a` is complex. Where a window
+        has no value left the result is masked, or NaN if `a` has no mask.
+
+    Other Parameters
+    ----------------
+    sweep
+
+    Examples
+    --------
+    >>> dp.percentile_filter(np.array([5, 2, 9, 7, 8]), 10, size=3)
+    array([2, 2, 2, 7, 7])
     """
     q = _one_number(q)
     if not -100 <= q <= 100:
         raise ArgumentError(f"q must be in the range [-100, 100], not {q}")
     percent = q + 100 if q < 0 else q
-    given = Operand(a, where)
-    return _filter("percentile_filter", given, percent, size, mode, cval, backend, {"q": q})
+    return _filter(a, where, percent, size, mode, cval, backend)
 
 
+@step(takes_numpy=True)
 def rolling_percentile(
-    a: Any,
+    a: ArrayT,
     q: float,
     window: int,
     axis: int | str,
@@ -78,80 +131,92 @@ def rolling_percentile(
     min_count: int | None = None,
     method: str = "linear",
     backend: str = "auto",
-) -> Any:
-    """The `q`-th percentile of a moving window along one axis, as pandas' `rolling` gives it.
+) -> ArrayT:
+    """Compute a percentile of a window that moves along one axis.
 
-    center: whether the window lies around each position, or ends at it.
-    min_count: a window with fewer values gives NaN, or is masked. By default it must be full.
-    method: as in `percentile`.
+    The values are those of ``rolling(window).quantile(q / 100)`` in pandas. Unlike
+    `percentile_filter`, this interpolates, and does not continue the array beyond its ends. Masked
+    elements, NaN and infinity are left out.
 
-    What is masked is left out, and as in pandas so are NaN and infinity. The result is float64.
+    Parameters
+    ----------
+    a
+    q : float
+        The percentile, from 0 to 100.
+    window : int
+        The window's length, in elements.
+    axis : int or str
+        The axis along which the window moves.
+    center : bool, default False
+        Centre the window on each position. By default it ends there.
+    min_count : int, optional
+        The fewest values that a window needs for a result. By default it must be full.
+    method
+    backend
+
+    Returns
+    -------
+    array
+        A float64 array with the kind and shape of `a`. Where a window has too few values the result
+        is masked, or NaN if `a` has no mask.
+
+    Other Parameters
+    ----------------
+    dim
+    sweep
+
+    Examples
+    --------
+    >>> dp.rolling_percentile(np.array([1, 3, 2, 10]), 50, window=2, axis=0)
+    array([nan, 2. , 2.5, 6. ])
     """
-    given, q, window = Operand(a), _one_number(q), whole_number(window, "window", 1)
-    ranked_dtype(given.dtype)
-    if axis is None or len(axes := given.axes(axis)) != 1:
+    q, window = _one_number(q), whole_number(window, "window", 1)
+    ranked_dtype(a.dtype)
+    if axis is None or len(axes := axes_of(a, axis)) != 1:
         raise ArgumentError(f"a window rolls along one axis, not {axis!r}")
     least = window if min_count is None else whole_number(min_count, "min_count", 0)
     if least > window:
         raise ArgumentError(f"min_count is {least}, but the window has only {window} values")
-    lines = [Line(size, 0, 0, "constant") for size in given.shape]
-    before, size = window // 2 if center else window - 1, given.shape[axes[0]]
+    lines = [Line(size, 0, 0, "constant") for size in a.shape]
+    before, size = window // 2 if center else window - 1, a.shape[axes[0]]
     reaches = (min(reach, max(0, size - 1)) for reach in (before, window - 1 - before))
     lines[axes[0]] = Line(size, next(reaches), next(reaches), "constant")
     request = make_request(np.dtype(float), q, 100, method, skip_nan=True)
     rule = Interpolated(request, max(1, min(least, size + 1)))
-    arguments = {"q": q, "window": window, "axis": given.names(axes)[0], "center": bool(center)}
-    arguments |= {"min_count": least, "method": method}
-    return _run("rolling_percentile", given, lines, None, rule, backend, arguments)
+    return _run(a, None, lines, None, rule, backend)
 
 
 def _filter(
-    name: str,
-    given: Operand,
-    percent: float,
-    size: Size,
-    mode: str,
-    cval: Any,
-    backend: str,
-    arguments: dict[str, Any],
+    a: Any, where: Any, percent: float, size: Size, mode: str, cval: Any, backend: str
 ) -> Any:
-    dtype = given.dtype if given.dtype.kind == "b" else ranked_dtype(given.dtype)
-    window, mode = _window(size, given), checked_mode(mode)
-    pairs = zip(given.shape, window, strict=True)
+    dtype = a.dtype if a.dtype.kind == "b" else ranked_dtype(a.dtype)
+    window, mode = _window(size, a), checked_mode(mode)
+    pairs = zip(a.shape, window, strict=True)
     lines = [Line(n, length // 2, (length - 1) // 2, mode) for n, length in pairs]
-    constant = _constant(cval, given.dtype, dtype) if mode == "constant" else 0
-    arguments |= {"size": window, "mode": mode, "cval": cval}
-    return _run(name, given, lines, constant, Rank(percent, dtype), backend, arguments)
+    constant = _constant(cval, a.dtype, dtype) if mode == "constant" else 0
+    return _run(a, where, lines, constant, Rank(percent, dtype), backend)
 
 
 def _run(
-    name: str,
-    given: Operand,
-    lines: list[Line],
-    constant: Any,
-    rule: Rank | Interpolated,
-    backend: str,
-    arguments: dict[str, Any],
+    a: Any, where: Any, lines: list[Line], constant: Any, rule: Rank | Interpolated, backend: str
 ) -> Any:
     if not lines:
-        raise ArgumentError(f"{name} needs an array with at least one axis")
-    choice = BackendChoice(backend, math.prod(given.shape))
-    how = Filter(tuple(lines), constant, rule, choice, given.is_masked)
+        raise ArgumentError("a filter needs an array with at least one axis")
+    choice = BackendChoice(backend, a.size)
+    how = Filter(tuple(lines), constant, rule, choice, has_mask(a))
     if (area := math.prod(how.window)) > _LARGEST_WINDOW:
         raise ArgumentError(
             f"the window {how.window} has {area} values; the limit is {_LARGEST_WINDOW}"
         )
-    if not given.is_plain:
+    if not isinstance(a, np.ndarray):
+        from daskproc.data.aligning import only_where
         from daskproc.ops.filters.source import filtered
 
-        data, masked, history = given.lazily(name, **arguments)
-        result = given.given_back(data._with(filtered(masked, how), history))
-    else:
-        threads = threads_for(choice.job_size * max(how.window) // 4)
-        empty = np.zeros(given.shape, bool) if given.is_masked else None
-        result = how.whole(given.values, given.mask, threads, empty)
-        result = result if empty is None else np.ma.masked_array(result, empty, copy=False)
-    return given.a.copy(deep=False, data=result).drop_encoding() if is_xarray(given.a) else result
+        return a._with(filtered(only_where(a, where), how))
+    given, threads = InMemory(a, where), threads_for(a.size * max(how.window) // 4)
+    empty = np.zeros(a.shape, bool) if given.is_masked else None
+    result = how.whole(given.values, given.mask, threads, empty)
+    return result if empty is None else np.ma.masked_array(result, empty, copy=False)
 
 
 def _one_number(q: Any) -> float:
@@ -160,10 +225,10 @@ def _one_number(q: Any) -> float:
     return float(q)
 
 
-def _window(size: Any, given: Operand) -> tuple[int, ...]:
-    ndim = len(given.shape)
+def _window(size: Any, a: Any) -> tuple[int, ...]:
+    ndim = a.ndim
     if isinstance(size, Mapping):
-        by_axis = dict(zip(given.axes(tuple(size)), size.values(), strict=True))
+        by_axis = dict(zip(axes_of(a, tuple(size)), size.values(), strict=True))
         size = [by_axis.get(axis, 1) for axis in range(ndim)]
     elif isinstance(size, str) or not np.iterable(size):
         size = [size] * ndim
@@ -176,7 +241,8 @@ def _window(size: Any, given: Operand) -> tuple[int, ...]:
 
 
 def _constant(cval: Any, given: np.dtype[Any], dtype: np.dtype[Any]) -> Any:
-    """`cval` as a value of `dtype`, in which numbers of the type `given` are ranked."""
+    """Convert `cval` to `dtype`, which is the type in which values of the type
+    `given` are ranked."""
     number = np.asarray(cval)
     if number.ndim or number.dtype.kind not in ("biufc" if given.kind == "c" else "biuf"):
         raise ArgumentTypeError(f"cval must be one number like those of the array, not {cval!r}")

@@ -1,28 +1,26 @@
-"""The public percentile functions: checking arguments, and giving back the kind that came in."""
+"""The public percentile functions, of NumPy arrays at once, and of all others lazily."""
 
 from __future__ import annotations
 
-import math
 import operator
-from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
-from daskproc.arrays import in_memory, is_lazy, is_xarray
+from daskproc.arrays import is_lazy
 from daskproc.backends import BackendChoice
 from daskproc.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
-from daskproc.functions.kinds import labelled_like, like
-from daskproc.functions.operands import Operand
-from daskproc.ops.percentiles.block import nothing_left, reduce_block
-from daskproc.ops.percentiles.request import make_request, ranked_dtype
+from daskproc.functions.in_memory import InMemory
+from daskproc.ops.percentiles.block import nothing_left, reduce_block, suits_block
+from daskproc.ops.percentiles.request import Request, make_request
 from daskproc.ops.threads import is_on_main_thread, threads_for
+from daskproc.patterns import Axes, axes_of
+from daskproc.steps import ArrayT, step
 
-Axis = int | str | Sequence[int | str] | None
-
-_LONGEST_SLICE = 1 << 25  # elements. A longer one is cut among the threads.
+if TYPE_CHECKING:
+    from daskproc.data import Data
 
 
 class _How(NamedTuple):
@@ -33,128 +31,346 @@ class _How(NamedTuple):
     skip_nan: bool
 
 
+@step(reduces=True, takes_numpy=True)
 def percentile(
-    a: Any,
+    a: ArrayT,
     q: ArrayLike,
-    axis: Axis = None,
-    out: Any = None,
+    axis: Axes = None,
+    out: NDArray[Any] | None = None,
     overwrite_input: bool = False,
     method: str = "linear",
     keepdims: bool = False,
     *,
-    weights: Any = None,
-    where: Any = None,
+    weights: ArrayLike | Data | None = None,
+    where: ArrayLike | Data | None = None,
     backend: str = "auto",
-) -> Any:
-    """The exact `q`-th percentiles (0 to 100) of `a`, as `numpy.percentile` gives them.
+) -> ArrayT:
+    """Compute exact percentiles of an array of any size.
 
-    The result is of the kind of `a`: NumPy's, or a lazy Dask array, `Data` or `DataArray`. The
-    last two accept axis names. Complex numbers are ranked by amplitude.
+    The values are those of `numpy.percentile`, whatever the chunks. Masked elements are left out.
+    NaN makes the result NaN; `nanpercentile` leaves it out instead.
 
-    out: an array to fill and give back. A lazy result is then computed.
-    overwrite_input: is accepted, though `a` is never changed.
-    weights: of the shape of `a` or of its `axis`. As in NumPy, they need `method="inverted_cdf"`.
-    where: elements are left out where it is False, and where `a` is masked.
-    backend: "auto", or the name of one that must run: "numba" or "opencl".
+    Parameters
+    ----------
+    a
+    q : float or array_like of float
+        The percentiles to compute, from 0 to 100.
+    axis
+    out
+    overwrite_input
+    method
+    keepdims
+    weights
+    where
+    backend
+
+    Returns
+    -------
+    array
+        The results, in the dtype that NumPy gives, and in the kind of array that `a` is: a NumPy
+        array or number at once, and any other lazily. The axes of `q` come first, and then those of
+        `a` that remain. Where no value is left the result is masked, or NaN if `a` has no mask.
+
+    Other Parameters
+    ----------------
+    dim
+    sweep
+
+    Examples
+    --------
+    >>> dp.percentile(np.arange(101), [1, 50, 99])
+    array([ 1., 50., 99.])
+    >>> data = dp.from_array(np.arange(6.0).reshape(2, 3), dims=["y", "x"])
+    >>> dp.percentile(data, 75, axis="x").compute()
+    array([1.5, 4.5])
     """
     how = _How(q, 100, method, backend, skip_nan=False)
-    return _into(out, _reduce(Operand(a, where), how, axis, keepdims, weights))
+    return _into(out, _reduce(a, how, axis, keepdims, where, weights))
 
 
+@step(reduces=True, takes_numpy=True)
 def quantile(
-    a: Any,
+    a: ArrayT,
     q: ArrayLike,
-    axis: Axis = None,
-    out: Any = None,
+    axis: Axes = None,
+    out: NDArray[Any] | None = None,
     overwrite_input: bool = False,
     method: str = "linear",
     keepdims: bool = False,
     *,
-    weights: Any = None,
-    where: Any = None,
+    weights: ArrayLike | Data | None = None,
+    where: ArrayLike | Data | None = None,
     backend: str = "auto",
-) -> Any:
-    """`percentile` with `q` from 0 to 1."""
-    how = _How(q, 1, method, backend, skip_nan=False)
-    return _into(out, _reduce(Operand(a, where), how, axis, keepdims, weights))
+) -> ArrayT:
+    """Compute exact quantiles of an array of any size.
 
+    This is `percentile` with `q` as a fraction, and gives the values of `numpy.quantile`. Masked
+    elements are left out, and NaN makes the result NaN.
 
-def median(
-    a: Any,
-    axis: Axis = None,
-    out: Any = None,
-    overwrite_input: bool = False,
-    keepdims: bool = False,
-    *,
-    where: Any = None,
-    backend: str = "auto",
-) -> Any:
-    """The exact median, as `numpy.median` gives it. The arguments are those of `percentile`."""
-    how = _How(None, 1, "median", backend, skip_nan=False)
-    return _into(out, _reduce(Operand(a, where), how, axis, keepdims))
+    Parameters
+    ----------
+    a
+    q : float or array_like of float
+        The quantiles to compute, from 0 to 1.
+    axis
+    out
+    overwrite_input
+    method
+    keepdims
+    weights
+    where
+    backend
 
+    Returns
+    -------
+    array
+        The results, in the dtype that NumPy gives, and in the kind of array that `a` is: a NumPy
+        array or number at once, and any other lazily. The axes of `q` come first, and then those of
+        `a` that remain. Where no value is left the result is masked, or NaN if `a` has no mask.
 
-def nanpercentile(
-    a: Any,
-    q: ArrayLike,
-    axis: Axis = None,
-    out: Any = None,
-    overwrite_input: bool = False,
-    method: str = "linear",
-    keepdims: bool = False,
-    *,
-    weights: Any = None,
-    where: Any = None,
-    backend: str = "auto",
-) -> Any:
-    """`percentile`, leaving out NaN."""
-    how = _How(q, 100, method, backend, skip_nan=True)
-    return _into(out, _reduce(Operand(a, where), how, axis, keepdims, weights))
+    Other Parameters
+    ----------------
+    dim
+    sweep
 
-
-def nanquantile(
-    a: Any,
-    q: ArrayLike,
-    axis: Axis = None,
-    out: Any = None,
-    overwrite_input: bool = False,
-    method: str = "linear",
-    keepdims: bool = False,
-    *,
-    weights: Any = None,
-    where: Any = None,
-    backend: str = "auto",
-) -> Any:
-    """`quantile`, leaving out NaN."""
-    how = _How(q, 1, method, backend, skip_nan=True)
-    return _into(out, _reduce(Operand(a, where), how, axis, keepdims, weights))
-
-
-def nanmedian(
-    a: Any,
-    axis: Axis = None,
-    out: Any = None,
-    overwrite_input: bool = False,
-    keepdims: bool = False,
-    *,
-    where: Any = None,
-    backend: str = "auto",
-) -> Any:
-    """`median`, leaving out NaN."""
-    how = _How(None, 1, "median", backend, skip_nan=True)
-    return _into(out, _reduce(Operand(a, where), how, axis, keepdims))
-
-
-def percentile5(
-    a: Any, column_range: tuple[int, int] | None = None, *, backend: str = "auto"
-) -> Any:
-    """The minimum, maximum, lower quartile, upper quartile and median of each row of 2-D `a`.
-
-    This is katsdpsigproc's Percentile5: the result has shape (5, rows), the method is "lower",
-    and complex rows are ranked by amplitude. `column_range` is half-open.
+    Examples
+    --------
+    >>> dp.quantile(np.arange(101), [0.25, 0.75])
+    array([25., 75.])
     """
-    a = a if hasattr(a, "shape") else in_memory(a)
-    a = a.copy().compute_chunk_sizes() if math.isnan(sum(a.shape)) else a
+    how = _How(q, 1, method, backend, skip_nan=False)
+    return _into(out, _reduce(a, how, axis, keepdims, where, weights))
+
+
+@step(reduces=True, takes_numpy=True)
+def median(
+    a: ArrayT,
+    axis: Axes = None,
+    out: NDArray[Any] | None = None,
+    overwrite_input: bool = False,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike | Data | None = None,
+    backend: str = "auto",
+) -> ArrayT:
+    """Compute the exact median of an array of any size.
+
+    The values are those of `numpy.median`, whatever the chunks. Masked elements are left out. NaN
+    makes the result NaN; `nanmedian` leaves it out instead.
+
+    Parameters
+    ----------
+    a
+    axis
+    out
+    overwrite_input
+    keepdims
+    where
+    backend
+
+    Returns
+    -------
+    array
+        The medians, in the dtype that NumPy gives, and in the kind of array that `a` is: a NumPy
+        array or number at once, and any other lazily. Where no value is left the result is masked,
+        or NaN if `a` has no mask.
+
+    Other Parameters
+    ----------------
+    dim
+    sweep
+
+    Examples
+    --------
+    >>> dp.median(np.array([[1, 5, 2], [8, 6, 100]]), axis=1)
+    array([2., 8.])
+    """
+    how = _How(None, 1, "median", backend, skip_nan=False)
+    return _into(out, _reduce(a, how, axis, keepdims, where))
+
+
+@step(reduces=True, takes_numpy=True)
+def nanpercentile(
+    a: ArrayT,
+    q: ArrayLike,
+    axis: Axes = None,
+    out: NDArray[Any] | None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    weights: ArrayLike | Data | None = None,
+    where: ArrayLike | Data | None = None,
+    backend: str = "auto",
+) -> ArrayT:
+    """Compute exact percentiles, leaving out NaN.
+
+    The values are those of `numpy.nanpercentile`, for an array of any size and whatever its chunks.
+    Masked elements are left out too.
+
+    Parameters
+    ----------
+    a
+    q : float or array_like of float
+        The percentiles to compute, from 0 to 100.
+    axis
+    out
+    overwrite_input
+    method
+    keepdims
+    weights
+    where
+    backend
+
+    Returns
+    -------
+    array
+        The results, in the dtype that NumPy gives, and in the kind of array that `a` is: a NumPy
+        array or number at once, and any other lazily. The axes of `q` come first, and then those of
+        `a` that remain. Where no value is left the result is masked, or NaN if `a` has no mask.
+
+    Other Parameters
+    ----------------
+    dim
+    sweep
+
+    Examples
+    --------
+    >>> dp.nanpercentile(np.array([1, np.nan, 3]), [50, 100])
+    array([2., 3.])
+    """
+    how = _How(q, 100, method, backend, skip_nan=True)
+    return _into(out, _reduce(a, how, axis, keepdims, where, weights))
+
+
+@step(reduces=True, takes_numpy=True)
+def nanquantile(
+    a: ArrayT,
+    q: ArrayLike,
+    axis: Axes = None,
+    out: NDArray[Any] | None = None,
+    overwrite_input: bool = False,
+    method: str = "linear",
+    keepdims: bool = False,
+    *,
+    weights: ArrayLike | Data | None = None,
+    where: ArrayLike | Data | None = None,
+    backend: str = "auto",
+) -> ArrayT:
+    """Compute exact quantiles, leaving out NaN.
+
+    This is `nanpercentile` with `q` as a fraction, and gives the values of `numpy.nanquantile`.
+    Masked elements are left out too.
+
+    Parameters
+    ----------
+    a
+    q : float or array_like of float
+        The quantiles to compute, from 0 to 1.
+    axis
+    out
+    overwrite_input
+    method
+    keepdims
+    weights
+    where
+    backend
+
+    Returns
+    -------
+    array
+        The results, in the dtype that NumPy gives, and in the kind of array that `a` is: a NumPy
+        array or number at once, and any other lazily. The axes of `q` come first, and then those of
+        `a` that remain. Where no value is left the result is masked, or NaN if `a` has no mask.
+
+    Other Parameters
+    ----------------
+    dim
+    sweep
+
+    Examples
+    --------
+    >>> dp.nanquantile(np.array([1, np.nan, 3]), [0.5, 1])
+    array([2., 3.])
+    """
+    how = _How(q, 1, method, backend, skip_nan=True)
+    return _into(out, _reduce(a, how, axis, keepdims, where, weights))
+
+
+@step(reduces=True, takes_numpy=True)
+def nanmedian(
+    a: ArrayT,
+    axis: Axes = None,
+    out: NDArray[Any] | None = None,
+    overwrite_input: bool = False,
+    keepdims: bool = False,
+    *,
+    where: ArrayLike | Data | None = None,
+    backend: str = "auto",
+) -> ArrayT:
+    """Compute the exact median, leaving out NaN.
+
+    The values are those of `numpy.nanmedian`, for an array of any size and whatever its chunks.
+    Masked elements are left out too.
+
+    Parameters
+    ----------
+    a
+    axis
+    out
+    overwrite_input
+    keepdims
+    where
+    backend
+
+    Returns
+    -------
+    array
+        The medians, in the dtype that NumPy gives, and in the kind of array that `a` is: a NumPy
+        array or number at once, and any other lazily. Where no value is left the result is masked,
+        or NaN if `a` has no mask.
+
+    Other Parameters
+    ----------------
+    dim
+    sweep
+
+    Examples
+    --------
+    >>> dp.nanmedian(np.array([[1, np.nan, 3], [4, 5, 9]]), axis=1)
+    array([2., 5.])
+    """
+    how = _How(None, 1, "median", backend, skip_nan=True)
+    return _into(out, _reduce(a, how, axis, keepdims, where))
+
+
+@step(takes_numpy=True)
+def percentile5(
+    a: ArrayT, column_range: tuple[int, int] | None = None, *, backend: str = "auto"
+) -> ArrayT:
+    """Compute the minimum, maximum, quartiles and median of each row of a 2-D array.
+
+    This is the `Percentile5` of katsdpsigproc. Each result is an element of the row, as with
+    ``method="lower"``.
+
+    Parameters
+    ----------
+    a
+    column_range : (int, int), optional
+        The first column to use, and the one after the last. By default, all columns.
+    backend
+
+    Returns
+    -------
+    array
+        An array of the kind that `a` is, with the shape (5, rows). Its rows are the minimum, the
+        maximum, the lower quartile, the upper quartile and the median, in that order.
+
+    Examples
+    --------
+    >>> dp.percentile5(np.array([[40, 10, 30, 0, 20]]))[:, 0]
+    array([ 0, 40, 10, 30, 20])
+    """
     if len(a.shape) != 2:
         raise ArgumentError(f"percentile5 needs a 2-D array, not one of shape {a.shape}")
     start, stop = (0, a.shape[1]) if column_range is None else map(operator.index, column_range)
@@ -162,7 +378,8 @@ def percentile5(
         raise ArgumentError(f"the column range ({start}, {stop}) is empty")
     if start < 0 or stop > a.shape[1]:
         raise OutOfRangeError(f"the column range ({start}, {stop}) is outside 0 to {a.shape[1]}")
-    return percentile(a[:, start:stop], [0, 100, 25, 75, 50], 1, method="lower", backend=backend)
+    rows: Any = a  # `step` has made it `Data`, unless it is NumPy's
+    return percentile(rows[:, start:stop], [0, 100, 25, 75, 50], 1, method="lower", backend=backend)
 
 
 def _into(out: Any, result: Any) -> Any:
@@ -185,34 +402,34 @@ def _into(out: Any, result: Any) -> Any:
     return out
 
 
-def _reduce(given: Operand, how: _How, axis: Axis, keepdims: Any, weights: Any = None) -> Any:
-    a, axes, result = given.a, given.axes(axis), None
-    if hasattr(type(a), "percentile") and hasattr(a, "_as_data"):
-        raise ArgumentTypeError("for Frames, use frames.percentile(q), or pass frames.data")
+def _reduce(a: Any, how: _How, axis: Axes, keepdims: Any, where: Any, weights: Any = None) -> Any:
+    axes, request = (
+        axes_of(a, axis),
+        make_request(a.dtype, how.q, how.scale, how.method, how.skip_nan),
+    )
     keepdims = keepdims is not getattr(np, "_NoValue", None) and bool(keepdims)
-    if given.is_plain and weights is None:
-        result = _in_memory(given, axes, how, keepdims)
-    if result is None:
-        from daskproc.data import reducing
+    if isinstance(a, np.ndarray) and weights is None:
+        given, choice = InMemory(a, where), BackendChoice(how.backend, a.size)
+        # A task must not start a job of its own, so it takes the slower way for long slices too.
+        if suits_block(given.values, given.valid, axes, request, choice) or not is_on_main_thread():
+            return _in_memory(given, axes, request, choice, keepdims)
+    from daskproc.data import as_data
+    from daskproc.functions.ranking import ranked
 
-        options = {"keepdims": keepdims, "where": given.where, "weights": weights, **how._asdict()}
-        result = like(reducing.ranked(given.data, axis=axes, **options), a, given.where, weights)
-    return labelled_like(a, result, axes, keepdims, how.q, how.scale) if is_xarray(a) else result
+    levels = "percentile" if how.scale == 100 else "quantile", how.q
+    options = {"keepdims": keepdims, "where": where, "weights": weights, "backend": how.backend}
+    return ranked(as_data(a), request, axes, levels, **options)
 
 
-def _in_memory(given: Operand, axes: tuple[int, ...], how: _How, keepdims: bool) -> Any:
-    """The result with no graph and no Dask to import, or None if the engine would be quicker."""
+def _in_memory(
+    given: InMemory, axes: tuple[int, ...], request: Request, choice: BackendChoice, keepdims: bool
+) -> Any:
+    """The result, with no graph and no Dask to import."""
     values, valid = given.values, given.valid
-    request = make_request(values.dtype, how.q, how.scale, how.method, how.skip_nan)
     request, threads = replace(request, is_quiet=given.is_masked), threads_for(values.size)
-    is_long = math.prod(values.shape[axis] for axis in axes) > _LONGEST_SLICE
-    if is_long and is_on_main_thread() and ranked_dtype(values.dtype).itemsize <= 8:
-        return None
     if values.size and request.quantiles.size:
-        choice = BackendChoice(how.backend, values.size)
         result = reduce_block(values, valid, axes, request, choice, threads)
     else:
-        BackendChoice(how.backend, 0)  # refuses an unknown name
         kept = [size for axis, size in enumerate(values.shape) if axis not in axes]
         result = request.of_nothing(values.shape, axes).reshape(len(request.quantiles), *kept)
     if request.is_quiet:

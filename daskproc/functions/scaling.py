@@ -4,88 +4,119 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
-from daskproc.arrays import is_xarray
-from daskproc.data import Data, aligning, as_data, concat, from_array, reducing
-from daskproc.data.coercion import labelled
-from daskproc.data.labelled import Labelled
+from daskproc.arrays import HoldsData, is_xarray
+from daskproc.data import Data, aligning, as_data, concat, renamed
+from daskproc.data.labelled import QUANTITY
 from daskproc.errors import ArgumentError, ArgumentTypeError
-from daskproc.functions.kinds import is_deferred, like
 from daskproc.ops.masks import Masked
 from daskproc.ops.percentiles.reduction import of_finite
 from daskproc.ops.scaling import TOPS, Scaled, check_limits
-from daskproc.sources import Concatenated, Once, Source, arrange, compact
+from daskproc.patterns import Axes, axes_of
+from daskproc.sources import Cached, Concatenated, Source, arrange, compact
+from daskproc.steps import ArrayT, step
+from daskproc.steps.kinds import first_lazy
 
 
+@step
 def rescale(
-    a: Any,
+    a: ArrayT,
     percentiles: tuple[float, float] | None = None,
     dtype: DTypeLike = "uint8",
     *,
-    limits: Any = None,
-    axis: Any = None,
+    limits: ArrayLike | Data | Sequence[Data] | None = None,
+    axis: Axes = None,
     backend: str = "auto",
-) -> Any:
-    """Map two limits to 0 and to 255, 65535 or 1.0, and clip the rest. A mask is kept, over zeros.
+) -> ArrayT:
+    """Scale values linearly between two limits into the range of a type, and clip the rest.
 
-    percentiles: the limits, as exact percentiles of the finite values. By default (1, 99).
-    dtype: uint8, uint16 or float32. NaN stays NaN in float32, and becomes 0 in integers.
-    limits: the limits themselves: two numbers, or an array or `Data` whose first axis has the two.
-    axis: the axes over which to take the percentiles, such as ("y", "x") for each frame's own.
+    The lower limit becomes 0, and the upper one 255, 65535 or 1.0. If the two are equal, whatever
+    lies above them becomes that top value, and all else 0. A saved output records the limits in its
+    history.
 
-    If the two limits are equal, whatever lies above them becomes the top value, and all else 0.
-    Complex numbers count by their amplitude. `Data` or `Frames` give lazy `Data`; any other array
-    gives one of its own kind.
+    Parameters
+    ----------
+    a
+    percentiles : (float, float), optional
+        The limits, as exact percentiles of the finite values, from 0 to 100. By default (1, 99).
+    dtype : {"uint8", "uint16", "float32"}, default "uint8"
+        The type of the result. Integers are rounded to the nearest. NaN stays NaN in float32, and
+        becomes 0 in integers.
+    limits : (float, float), array_like or Data, optional
+        The limits themselves, in the unit of `a`, in place of `percentiles` and `axis`. An array
+        has the lower and the upper ones along its first axis.
+    axis : int, str or a sequence of them, optional
+        The axes over which to take the percentiles, such as ``("y", "x")`` to scale each frame
+        separately. By default, all.
+    backend
+
+    Returns
+    -------
+    array
+        An array with the kind and shape of `a`. A mask is kept, and the values under it are 0.
+
+    Other Parameters
+    ----------------
+    dim
+    sweep
+
+    Examples
+    --------
+    >>> dp.rescale(np.array([-5.0, 0.0, 2.0, 10.0, 99.0]), limits=(0, 10))
+    array([  0,   0,  51, 255, 255], dtype=uint8)
     """
-    data, target = as_data(a), _checked_dtype(dtype)
-    if data.dtype.kind not in "biufc":
-        raise ArgumentTypeError(f"only numbers can be rescaled, not {data.dtype}")
+    return _rescaled(as_data(a), percentiles, _checked_dtype(dtype), limits, axis, backend)
+
+
+def _rescaled(
+    a: Data, percentiles: Any, target: np.dtype[Any], limits: Any, axis: Axes, backend: str
+) -> Any:
+    if a.dtype.kind not in "biufc":
+        raise ArgumentTypeError(f"only numbers can be rescaled, not {a.dtype}")
     if limits is None:
-        q, axes = _checked_percentiles(percentiles), reducing.axes_of(data, axis)
-        found = of_finite(data._masked, q, axes, "linear", backend).filled(np.nan, float)
-        kept = itertools.count(1)
-        places = [None if axis in axes else next(kept) for axis in range(data.ndim)]
-        ends = arrange(Once(found, "the limits", may_follow=True), [0, *places])
-        names = [data.dims[axis] for axis in axes]
-        history = data._step("rescale", percentiles=q, axis=names, dtype=target)
+        percentiles, axes = _checked_percentiles(percentiles), axes_of(a, axis)
+        ranked = of_finite(a._masked, percentiles, axes, "linear", backend).filled(np.nan, float)
+        found, kept = Cached(ranked, "the limits", may_follow=True), itertools.count(1)
+        ends = arrange(found, [0, *(None if at in axes else next(kept) for at in range(a.ndim))])
     elif percentiles is not None or axis is not None:
         raise ArgumentError("limits take the place of percentiles and axis; leave those out")
     else:
-        given, ends = _given_limits(limits, data)
-        history = data._step("rescale", given, limits=limits, dtype=target)
-    made = Masked(Scaled(data._masked, ends, target), data._mask)
-    result = like(data._with(made, history, attrs=data._unitless_attrs()), a, limits)
-    # The attributes, such as units, would no longer be true.
-    return a.copy(data=result).drop_attrs(deep=False) if is_xarray(a) else result
+        found, ends = _given_limits(limits, a)
+    attrs = a._unitless_attrs() | {key: value for key, value in a.attrs.items() if key == QUANTITY}
+    result = a._with(Masked(Scaled(a._masked, ends, target), a._mask_source), attrs=attrs)
+    # A part of the result needs the limits of its own frames, and not those of all.
+    least_size = a.size if found.size > 2 else 0
+    return result._finding("limits", found, least_size)._noting(percentiles=percentiles)
 
 
-def _given_limits(limits: Any, data: Data) -> tuple[Labelled, Source]:
-    is_pair = isinstance(limits, tuple | list) and any(map(is_deferred, limits))
-    both = concat(limits, "limit") if is_pair else as_data(labelled(limits, copy=True))
+def _given_limits(limits: Any, data: Data) -> tuple[Cached, Source]:
+    """The limits as they were given, and with the axes of the data after a first one of two."""
+    is_lazy = first_lazy([limits]) is not None
+    is_pair = is_lazy and isinstance(limits, tuple | list)
+    both = concat(limits, "limit") if is_pair else as_data(limits, copy=True)
     if both.shape[:1] != (2,) or both.dtype.kind not in "iuf":
         raise ArgumentError(
             f"limits are two numbers, or have them along a first axis, not {limits!r}"
         )
-    if both.attrs.get("units") and both.attrs["units"] != data.attrs.get(
-        "units", both.attrs["units"]
-    ):
-        raise ArgumentError(f"the limits are in {both.attrs['units']!r}, unlike the data")
-    if not (is_pair or is_deferred(limits)):
+    if (units := both.attrs.get("units")) and units != data.attrs.get("units", units):
+        raise ArgumentError(f"the limits are in {units!r}, unlike the data")
+    if not is_lazy:
         check_limits(*np.ma.filled(both.astype(float).compute(), np.nan))
-    kept = both._with(Masked(Once(both._masked.filled(np.nan, float), "the limits")), None)
-    has_names = is_pair or isinstance(limits, Labelled) or is_xarray(limits)
+    found = Cached(both._masked.filled(np.nan, float), "the limits")
+    has_names = is_pair or isinstance(limits, HoldsData) or is_xarray(limits)
     ends = []
-    for end in (kept[0], kept[1]):
-        own = end if has_names else from_array(end, dims=data.dims[data.ndim - end.ndim :])
-        aligned = aligning.align([data, own])
+    for end in (both._with(Masked(found))[number] for number in (0, 1)):
+        named = end if has_names else renamed(end, data.dims[data.ndim - end.ndim :])
+        aligned = aligning.align([data, named])
         if aligned.shape != data.shape:
-            raise ArgumentError(f"limits along {own.dims} do not fit data along {data.dims}")
+            raise ArgumentError(f"limits along {named.dims} do not fit data along {data.dims}")
         ends.append(arrange(compact(aligned.operands[1].values), [None, *range(data.ndim)]))
-    return both, Concatenated(ends, 0)
+    return found, Concatenated(ends, 0)
 
 
 def _checked_percentiles(percentiles: Any) -> tuple[float, float]:

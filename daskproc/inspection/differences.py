@@ -10,25 +10,52 @@ from typing import Any
 
 import dask.array as da
 import numpy as np
+from numpy.typing import ArrayLike
 
 from daskproc import engine
-from daskproc.data import Data
+from daskproc.arrays import HoldsData
+from daskproc.data import Data, Frames
 from daskproc.display import Displayed, Panel, Sheet, Summary
 from daskproc.errors import ArgumentError, ArgumentTypeError
 from daskproc.inspection import mindinsight
 from daskproc.inspection.operands import numbers
 from daskproc.inspection.result import Stats, number_text
-from daskproc.inspection.slices import checked_index
+from daskproc.inspection.slices import IndexLike, checked_index
 from daskproc.inspection.statistics import stats_together
 from daskproc.inspection.subtraction import difference
 from daskproc.inspection.views import MOST_SHOWN
+from daskproc.steps import recorded
 
 
-def diff(current: Any, previous: Any, tolerance: float = 0.0) -> Diff:
-    """`current - previous`, for two arrays of one shape and type. Nothing is read yet.
+def diff(
+    current: ArrayLike | Data | Frames[Data],
+    previous: ArrayLike | Data | Frames[Data],
+    tolerance: float = 0.0,
+) -> Diff:
+    """Compare two arrays by subtracting one from the other.
 
-    A difference becomes zero if its size is at most `tolerance` (0 to 1) times that of the largest
-    finite one. Integers are widened, so that nothing wraps around.
+    Integers get a wider type, so that no difference wraps around.
+
+    Parameters
+    ----------
+    current : array_like or Data
+        The array to subtract from.
+    previous : array_like or Data
+        The array to subtract. It must have the same shape and dtype.
+    tolerance : float, default 0.0
+        A difference becomes zero if its size is at most this fraction, from 0 to 1, of the largest
+        finite one. Finding that takes a second pass over the data.
+
+    Returns
+    -------
+    Diff
+        The lazy difference, with the statistics of all three arrays. Nothing is read yet.
+
+    Examples
+    --------
+    >>> change = dp.diff(np.array([5, 0], "uint8"), np.array([3, 200], "uint8"))
+    >>> change.stats.min, change.stats.max
+    (-200, 2)
     """
     if not (isinstance(tolerance, Real) and 0 <= float(tolerance) <= 1):
         raise ArgumentError(
@@ -46,17 +73,23 @@ def diff(current: Any, previous: Any, tolerance: float = 0.0) -> Diff:
     return Diff(one, other, float(tolerance))
 
 
-class Diff(Displayed):
-    """A lazy difference. `view`, `stats` and `explore` take it as they would an array.
+class Diff(HoldsData, Displayed):
+    """The lazy difference of two arrays, as `diff` gives it.
 
-    The first use of any of its statistics computes all three, in the same pass.
+    `view`, `stats` and `explore` accept it as they would an array. The first use of any of its
+    statistics computes all three, in one pass.
+
+    Attributes
+    ----------
+    tolerance : float
+        The fraction of the largest difference up to which differences count as zero.
     """
 
     def __init__(self, current: Data, previous: Data, tolerance: float) -> None:
         self._current, self._previous, self.tolerance = current, previous, tolerance
         made = difference(current._masked, previous._masked, tolerance)
-        history = current._step("diff", previous, tolerance=tolerance)
-        self._data = current._with(made, history, name="difference")
+        history = recorded("diff", [current._history, previous._history], tolerance=tolerance)
+        self._data = current._with(made, _history=history, name="difference")
 
     @property
     def array(self) -> da.Array:
@@ -70,20 +103,33 @@ class Diff(Displayed):
 
     @property
     def current_stats(self) -> Stats:
+        """The statistics of the array `current`."""
         return self._statistics["current"]
 
     @property
     def previous_stats(self) -> Stats:
+        """The statistics of the array `previous`."""
         return self._statistics["previous"]
 
-    def to_dict(self, index: Any = None) -> dict[str, Any]:
-        """MindInsight's keys: a slice, as `view` takes it, of (previous, current, difference),
-        and the statistics of the three whole arrays."""
+    def to_dict(self, index: IndexLike | None = None) -> dict[str, Any]:
+        """Convert a slice of the comparison to the format of MindInsight.
+
+        Parameters
+        ----------
+        index : str or tuple of int and slice, optional
+            The slice, as `view` takes it. By default, the last two axes at the start of the others.
+
+        Returns
+        -------
+        dict
+            The "dtype" and the "shape"; under "diff", the previous value, the current value and the
+            difference for each element of the slice; and the statistics of the three whole arrays.
+        """
         index, dtype = checked_index(index, self._data.shape), self._current.dtype
-        parts = [data[index] for data in (self._previous, self._current, self._data)]
+        slices = [data[index] for data in (self._previous, self._current, self._data)]
         triples: Any = mindinsight.TOO_LARGE
-        if math.prod(parts[0].shape) <= MOST_SHOWN:
-            blocks = engine.compute([part._masked.joined() for part in parts])
+        if math.prod(slices[0].shape) <= MOST_SHOWN:
+            blocks = engine.compute([sliced._masked.joined() for sliced in slices])
             columns = [np.ma.masked_array(block, dtype=object) for block in blocks]
             triples = mindinsight.plain_values(np.ma.stack(columns, axis=-1))
         return {

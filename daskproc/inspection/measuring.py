@@ -24,14 +24,15 @@ from daskproc.settings import Resources
 from daskproc.sources import Block, Reduction, Source
 from daskproc.sources.reduced import slices_per_chunk
 
-# A tile that must be copied stays in cache. Any other is only a reason to return to Python.
+# A tile that must be copied is small enough for the processor's cache. Any other can be large, and
+# is limited only so that the kernel returns to Python now and then.
 _COPIED_TILE, _UNTOUCHED_TILE = 1 << 18, 1 << 26
-# Each row of a tile has long integers and bins of its own.
+# These limit the memory of a tile, in which each row has its own exact sums and histogram.
 _MOST_ROWS, _MOST_BINS = 1 << 12, 1 << 20
-# Frames are measured in the chunks that the data comes in, and merged, which spares a change of
-# pattern. That pays while a chunk holds this many elements of a frame.
-_LEAST_PART = 2048
-_ROW_BYTES = 2048  # of the long integers of a frame that is measured in parts
+# Frames are measured in the chunks that the data comes in, and the results are merged, which avoids
+# a change of pattern. That is quicker as long as a chunk holds this many elements of a frame.
+_LEAST_FRAME_ELEMENTS_PER_CHUNK = 2048
+_ROW_BYTES = 2048  # the size of the exact sums of a frame that spans several chunks
 
 
 def measured_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
@@ -42,19 +43,25 @@ def measured_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
 
 @dataclass(frozen=True)
 class Measures:
-    """What is known of each of some rows. Adding joins the rows end to end."""
+    """The counts, sums and histogram of each of some rows.
+
+    Adding two of them joins rows end to end.
+    """
 
     tally: Tally
     bins: NDArray[np.int64]  # (rows, bins), with no columns unless a histogram was asked for
-    shape: tuple[int, ...] = ()  # that the rows make
+    shape: tuple[int, ...] = ()  # the shape in which the rows are arranged
 
     def __add__(self, other: Measures) -> Measures:
         return Measures(self.tally + other.tally, self.bins + other.bins, self.shape)
 
 
-class Census(Reduction):
-    """Makes a record for each frame. Its blocks are the values, their mask if they have one, and
-    the two ends of the histogram, unless those are given as `span`."""
+class SummaryStats(Reduction):
+    """A reduction to one record of statistics for each frame.
+
+    Its blocks are the values, their mask if they have one, and the two ends of the histogram,
+    unless those are given as `span`.
+    """
 
     title = "statistics"
     nbytes = 0
@@ -80,13 +87,17 @@ class Census(Reduction):
 
     def most_slices(self, chunk_size: int, resources: Resources) -> float:
         return max(
-            1, min(chunk_size // _LEAST_PART, resources.task_memory // 32 // self._row_bytes)
+            1,
+            min(
+                chunk_size // _LEAST_FRAME_ELEMENTS_PER_CHUNK,
+                resources.task_memory // 32 // self._row_bytes,
+            ),
         )
 
-    def rounds(self, chunks: Chunks, resources: Resources) -> list[Census]:
-        own = copy.copy(self)
-        own.nbytes = 16 * slices_per_chunk(chunks, self.axes) * self._row_bytes
-        return [own]
+    def rounds(self, chunks: Chunks, resources: Resources) -> list[SummaryStats]:
+        changed = copy.copy(self)
+        changed.nbytes = 16 * slices_per_chunk(chunks, self.axes) * self._row_bytes
+        return [changed]
 
     def chunk(self, index: tuple[int, ...], state: None, *blocks: Block) -> Any:
         groups = list(self._groups(*blocks))
@@ -115,14 +126,14 @@ class Census(Reduction):
         return records
 
     def _groups(self, block: Block, *others: Block) -> Iterator[Measures]:
-        """The measures of the frames in C order, some frames at a time."""
+        """Measure the frames of a block, and yield the results for a few at a time, in C order."""
         where = np.broadcast_to(~others[0], block.shape) if self.is_masked else None
         edges, core = None, self.axes
         if self.bins:
             low, high = others[-1].ravel()[0] if self.span is None else self.span
             edges = bin_edges(self.bins, low, high, self.measured)
         outer = [axis for axis in range(block.ndim) if axis not in core]
-        # Order within a frame means nothing, so walk its axes as they lie in memory.
+        # The order within a frame does not matter, so go through its axes as they lie in memory.
         order = outer + sorted(core, key=lambda axis: -abs(block.strides[axis]))
         block, where = block.transpose(order), None if where is None else where.transpose(order)
 
@@ -131,7 +142,9 @@ class Census(Reduction):
         places, frame = block.shape[: len(outer)], block.shape[len(outer) :]
         rows = min(tile // max(1, math.prod(frame)), _MOST_ROWS, _MOST_BINS // max(1, self.bins))
         for group in _boxes(places, max(1, rows)):
-            tiles: list[Any] = [(*group, *part, ...) for part in _boxes(frame, tile)]
+            tiles: list[Any] = [
+                (*group, *within_frame, ...) for within_frame in _boxes(frame, tile)
+            ]
             yield reduce(
                 add,
                 (
@@ -161,16 +174,16 @@ class Census(Reduction):
 
 
 def _boxes(shape: tuple[int, ...], size: int) -> Iterator[tuple[slice, ...]]:
-    """An empty array gets an empty box, and so an empty tally."""
+    """Divide a shape into boxes. An empty shape gets one box too, which gives empty counts."""
     return boxes([max(1, extent) for extent in shape], size)
 
 
-class Surveys(Census):
+class Surveys(SummaryStats):
     """Several arrays of one shape in one pass. A record has a field for each, named by number."""
 
     def __init__(self, given: Sequence[Masked], axes: tuple[int, ...]) -> None:
         super().__init__(given[0], axes)
-        self.surveys = [Census(own, axes) for own in given]
+        self.surveys = [SummaryStats(array, axes) for array in given]
         self.dtype = np.dtype([(str(n), survey.dtype) for n, survey in enumerate(self.surveys)])
 
     def at_once(self, *blocks: Block) -> Block:
@@ -184,17 +197,17 @@ class Surveys(Census):
         ]
 
     def combine(self, *partials: Any) -> Any:
-        return [reduce(add, own) for own in zip(*partials, strict=True)]
+        return [reduce(add, of_one_array) for of_one_array in zip(*partials, strict=True)]
 
     def finalize(self, state: None, total: Any) -> Block:
         records = np.empty((1, *total[0].shape), self.dtype)
-        for number, (survey, own) in enumerate(zip(self.surveys, total, strict=True)):
-            records[str(number)] = survey.finalize(None, own)
+        for number, (survey, its_total) in enumerate(zip(self.surveys, total, strict=True)):
+            records[str(number)] = survey.finalize(None, its_total)
         return records
 
 
 class Span(Reduction):
-    """The least and the greatest finite value that some records tell of."""
+    """A reduction of records of statistics to the least and the greatest finite value in them."""
 
     title = "the histogram's range"
 

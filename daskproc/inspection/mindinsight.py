@@ -14,7 +14,7 @@ _NOT_FINITE = {"nan": "NAN", "inf": "INF", "-inf": "-INF"}
 
 
 def plain_values(values: Any) -> Any:
-    """Nested lists, with text for NaN and infinity, and None for what is masked."""
+    """Convert values to nested lists, with text for NaN and infinity, and None where masked."""
     return _plain(np.ma.asanyarray(values).tolist())
 
 

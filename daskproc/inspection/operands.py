@@ -11,7 +11,8 @@ from daskproc.errors import ArgumentTypeError
 
 
 def numbers(a: Any) -> Data:
-    """`a` as `Data`, which is neither read nor copied. Its elements must be numbers."""
+    """Wrap `a` as `Data` without reading or copying it,
+    and raise unless its elements are numbers."""
     data = as_data(a)
     if data.dtype.kind not in "biufc":
         raise ArgumentTypeError(f"expected an array of numbers, not one of {data.dtype}")

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from daskproc.display import Bars, Displayed, Panel, Sheet, Summary
 
-# Each field, and its name for a reader.
+# The label under which each field is displayed.
 _LABELS = {
     "count": "count",
     "min": "min",
@@ -30,7 +30,15 @@ _FRAMES_AT_EACH_END = 5
 
 
 class Histogram(NamedTuple):
-    """As `numpy.histogram` gives it. For frames, `counts` has a row for each."""
+    """Counts in bins of equal width, as `numpy.histogram` gives them.
+
+    Attributes
+    ----------
+    counts : numpy.ndarray of int64
+        The number of values in each bin. For frames, it has a row for each.
+    edges : numpy.ndarray
+        The edges of the bins, of which there is one more than there are bins.
+    """
 
     counts: NDArray[np.int64]
     edges: NDArray[Any]
@@ -38,10 +46,40 @@ class Histogram(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Stats(Displayed):
-    """Python numbers for a whole array; for frames, arrays with one entry for each frame.
+    """The statistics of an array, as `stats` gives them.
 
-    `count` includes NaN and infinity. All else but their own counts is of the finite values;
-    where there are none, `min`, `max`, `mean` and `std` are NaN (masked, in arrays of integers).
+    Each is a Python number, or for `Frames` an array with an entry for each frame. Only the first
+    four count NaN and infinity. If there is no finite value, `min`, `max`, `mean` and `std` are
+    NaN, or masked in an array of integers.
+
+    Attributes
+    ----------
+    count : int
+        The number of elements that are neither masked nor left out by `where`.
+    nan_count : int
+        How many of them are NaN.
+    pos_inf_count : int
+        How many are positive infinity.
+    neg_inf_count : int
+        How many are negative infinity.
+    min : number
+        The least value.
+    max : number
+        The greatest value.
+    mean : float
+        The mean.
+    std : float
+        The standard deviation. As in NumPy, it divides by the number of values.
+    zero_count : int
+        How many values are zero, with either sign.
+    negative_count : int
+        How many are below zero.
+    positive_count : int
+        How many are above zero.
+    histogram : Histogram or None
+        The `counts` and `edges` of the histogram, if `bins` was given.
+    percentiles : dict
+        The value of each percentile that was asked for.
     """
 
     count: Any
@@ -60,7 +98,13 @@ class Stats(Displayed):
     _title: str = "Statistics"
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields as plain values for JSON, with None in place of NaN."""
+        """Convert the statistics to plain values for JSON.
+
+        Returns
+        -------
+        dict
+            The attributes under their names, with None in place of NaN.
+        """
         plain = {name: _plain(getattr(self, name)) for name in _LABELS}
         if self.percentiles:
             plain["percentiles"] = {_percent(q): _plain(v) for q, v in self.percentiles.items()}
@@ -69,7 +113,7 @@ class Stats(Displayed):
         return plain
 
     def __str__(self) -> str:
-        """The plain display, with every frame."""
+        """Display the statistics as text, with a row for every frame."""
         if not np.ndim(self.count):
             return repr(self)
         return f"{self._summary().text()}\n{self._table_of_frames(self.count.size).text()}"
@@ -108,12 +152,12 @@ class Stats(Displayed):
 
 
 def ends(places: range, most: int) -> list[int | None]:
-    """`places`, or if they are many, `most` from each end with None for the gap."""
+    """List the `places`, or if there are many, `most` from each end with None for the gap."""
     return list(places) if len(places) <= 2 * most + 1 else [*places[:most], None, *places[-most:]]
 
 
 def number_text(value: Any) -> str:
-    """A number for a reader: all of an integer, and seven digits of anything else."""
+    """Format a number for display: an integer in full, and anything else with seven digits."""
     if value is np.ma.masked:
         return "--"
     if isinstance(value, bool | np.bool_):

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import operator
 import re
+from types import EllipsisType
 from typing import Any
 
 from daskproc.errors import ArgumentError, ArgumentTypeError, AxisError, OutOfRangeError
 from daskproc.patterns import is_index
 
+IndexLike = str | int | slice | EllipsisType | tuple[int | slice | EllipsisType, ...]
 Index = tuple[int | slice, ...]
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,30}")
 
 
 def checked_index(index: Any, shape: tuple[int, ...]) -> Index:
-    """An integer or a slice for each axis. None takes the last two axes, at the others' start."""
+    """Parse an index to an integer or a slice for each axis.
+
+    None selects all of the last two axes, and position 0 of the others.
+    """
     if index is None:
         return (0,) * (len(shape) - 2) + (slice(None),) * min(2, len(shape))
     items = _parsed(index) if isinstance(index, str) else _from_python(index, len(shape))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from dask.utils import format_bytes
@@ -14,58 +14,89 @@ from daskproc import engine
 from daskproc.backends import BackendChoice
 from daskproc.backends.binning import bin_edges
 from daskproc.backends.tally import COUNTED
-from daskproc.data import Data, Frames, reducing
+from daskproc.data import Data, Frames
+from daskproc.docstrings import documented
 from daskproc.errors import ArgumentError, ArgumentTypeError, BudgetError
-from daskproc.inspection.measuring import Census, Span, Surveys
+from daskproc.inspection.measuring import Span, SummaryStats, Surveys
 from daskproc.inspection.operands import description, numbers
 from daskproc.inspection.result import Histogram, Stats
 from daskproc.ops.percentiles.reduction import of_finite
+from daskproc.patterns import axes_of
 from daskproc.settings import resources
 from daskproc.sources import Reduced, Source
 from daskproc.sources.reduced import in_place_of
 
+if TYPE_CHECKING:
+    from daskproc.inspection.differences import Diff
+
 _MOST_BINS = 1 << 20
 
 
+@documented
 def stats(
-    a: Any,
+    a: ArrayLike | Data | Frames[Data] | Diff,
     *,
-    where: Any = None,
+    where: ArrayLike | Data | None = None,
     bins: int | None = None,
     range: tuple[float, float] | None = None,
     percentiles: ArrayLike | None = None,
     method: str = "linear",
     backend: str = "auto",
 ) -> Stats:
-    """The count, extremes, mean and standard deviation of `a`, and its counts by kind of value.
+    """Compute the count, extremes, mean and standard deviation of an array of any size.
 
-    `a` is a NumPy, Dask or xarray array, or `Data`; `Frames` give the numbers of each frame.
-    Complex numbers count by amplitude. Elements are left out where `where` is False, or where a
-    masked array hides them. The data is read once, now, and the sums are exact.
+    The data is read once, now. Sums are exact, so the result does not depend on the chunks. Masked
+    elements are left out, and NaN and infinity are only counted.
 
-    `bins` adds a histogram over `range`; without a range it spans the finite values, and takes
-    a second pass. `percentiles` (0 to 100) adds exact percentiles of the finite values, by
-    `method` and on `backend`, in passes of their own.
+    Parameters
+    ----------
+    a : array_like, Data or Frames
+        The numbers. `Frames` are described frame by frame. Complex numbers count by their
+        amplitude.
+    where : array_like of bool or Data, optional
+        Only the elements at which this is True are used. It is broadcast against the array.
+    bins : int, optional
+        Also make a histogram, with this many bins of equal width, up to 2**20.
+    range : (float, float), optional
+        The two ends of the histogram. By default, the least and the greatest finite value, for
+        which the data is read a second time.
+    percentiles : float or sequence of float, optional
+        Also compute these exact percentiles, from 0 to 100, for which the data is read again.
+    method
+    backend
+
+    Returns
+    -------
+    Stats
+        The statistics, which show themselves as a table.
+
+    Examples
+    --------
+    >>> found = dp.stats(np.array([1.0, 2.0, 6.0, np.nan]), percentiles=[50])
+    >>> found.mean, found.nan_count, found.percentiles
+    (3.0, 1, {50.0: 2.0})
     """
-    data, is_by_frame = numbers(a), isinstance(a, Frames)
-    _check_histogram(bins, range, len(a) if is_by_frame else 1)
+    data = numbers(a)
+    frames = a if isinstance(a, Frames) else None
+    _check_histogram(bins, range, 1 if frames is None else len(frames))
     BackendChoice(backend, data.size)
-    axes = a._axes.core if is_by_frame else reducing.axes_of(data, None)
+    axes = axes_of(data, None) if frames is None else frames._axes.core
     given = (data if where is None else data.where(where))._masked
     q = np.ravel([] if percentiles is None else percentiles)
     ranked = of_finite(given, q, axes, method, backend).joined()
 
     spans: list[Source] = []
     if bins and range is None:
-        first = Reduced(Census(given, axes), given.inputs)
-        spans.append(in_place_of(Reduced(Span(first), [first]), reducing.axes_of(data, None)))
-    survey = Census(given, axes, bins or 0, range)
+        first = Reduced(SummaryStats(given, axes), given.inputs)
+        spans.append(in_place_of(Reduced(Span(first), [first]), axes_of(data, None)))
+    survey = SummaryStats(given, axes, bins or 0, range)
     sources = [Reduced(survey, given.inputs + spans), ranked, *spans]
     records, found, *span = engine.compute(sources, "statistics")
 
     low, high = span[0].ravel()[0] if span else (0, 1) if range is None else range
     edges = bin_edges(bins, low, high, survey.measured) if bins else None
-    result = _as_stats(records[0, ...], edges, _title(data) + ", frame by frame" * is_by_frame)
+    title = _title(data) if frames is None else f"{_title(data)}, frame by frame"
+    result = _as_stats(records[0, ...], edges, title)
     empty = np.isnan(records[0, ...]["moments"][..., 0])
     values = [_blanked(np.ma.getdata(found)[at, ...], empty) for at, _ in enumerate(q)]
     levels = [row if row.ndim else row.item() for row in values]
@@ -73,10 +104,11 @@ def stats(
 
 
 def stats_together(arrays: Sequence[Data]) -> list[Stats]:
-    """The statistics of each of some arrays of one shape, in one pass, so that they share reads."""
+    """Compute the statistics of several arrays of one shape in one pass,
+    so that they share reads."""
     given = [data._masked for data in arrays]
-    survey = Surveys(given, reducing.axes_of(arrays[0], None))
-    reduced = Reduced(survey, [source for own in given for source in own.inputs])
+    survey = Surveys(given, axes_of(arrays[0], None))
+    reduced = Reduced(survey, [source for array in given for source in array.inputs])
     (records,) = engine.compute([reduced], "statistics")
     return [_as_stats(records[str(n)][0, ...], None, _title(data)) for n, data in enumerate(arrays)]
 
@@ -102,7 +134,7 @@ def _as_stats(records: NDArray[np.void], edges: NDArray[Any] | None, title: str)
 
 
 def _blanked(values: NDArray[Any], empty: NDArray[np.bool_]) -> NDArray[Any]:
-    """`values`, with NaN for the `empty` frames, or a mask where the type has no NaN."""
+    """Put NaN in the results of the `empty` frames, or mask them if the dtype has no NaN."""
     if not empty.any():
         return values
     if values.dtype.kind == "f" or not values.ndim:

@@ -1,4 +1,4 @@
-"""One array less another, in a type that holds the result."""
+"""Subtracting one array from another, in a type that can hold the result."""
 
 from __future__ import annotations
 
@@ -10,12 +10,15 @@ from numpy.typing import NDArray
 
 from daskproc.ops import folds, masks
 from daskproc.ops.masks import Masked
-from daskproc.sources import Once, elementwise
+from daskproc.sources import Cached, elementwise
 from daskproc.sources.reduced import in_place_of
 
 
 def difference(current: Masked, previous: Masked, tolerance: float) -> Masked:
-    """Of arrays with one shape and one type. What is at most `tolerance` of the largest is 0."""
+    """Subtract arrays of one shape and type.
+
+    Differences up to `tolerance` of the largest become 0.
+    """
     dtype = _wide_enough(current.values.dtype)
     raw = elementwise(_subtract, [current.values, previous.values], dtype, 2 * dtype.itemsize)
     mask, axes = masks.either(raw.shape, current.mask, previous.mask), tuple(range(raw.ndim))
@@ -23,7 +26,7 @@ def difference(current: Masked, previous: Masked, tolerance: float) -> Masked:
         return Masked(raw, mask)
     sizes = elementwise(_finite_sizes, [raw], np.float64)
     largest = folds.extreme(Masked(sizes, mask), axes, is_least=False).values
-    bound = in_place_of(Once(largest, "the largest difference"), axes)
+    bound = in_place_of(Cached(largest, "the largest difference"), axes)
     return Masked(elementwise(partial(_zeroed, tolerance), [raw, bound], dtype, 9), mask)
 
 

@@ -19,7 +19,10 @@ _ABOVE, _BELOW, _STRONGEST = "#3b82c4", "#e08a1e", 150
 
 
 def shaded_table(values: NDArray[Any], axes: Sequence[tuple[str, range]], stats: Stats) -> Sheet:
-    """`axes` has a name and the positions in the whole array for each of one or two axes."""
+    """Make a table of 1-D or 2-D values.
+
+    `axes` has each axis's name and its positions in the array.
+    """
     if values.ndim == 1:
         values, (name, down), across = values[:, None], axes[0], ["value"]
     else:
@@ -45,7 +48,9 @@ def shaded_table(values: NDArray[Any], axes: Sequence[tuple[str, range]], stats:
 
 
 def _shade(value: float, stats: Stats) -> str:
-    """From clear to blue; or, if there are negative values, from orange through clear at zero."""
+    """Choose a cell's colour, from clear to blue, or with negative values from orange through
+    clear.
+    """
     if not math.isfinite(value):
         return f"{MARKS['NaN' if math.isnan(value) else f'{value:+}']}{_STRONGEST:02x}"
     if stats.min == stats.max:

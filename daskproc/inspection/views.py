@@ -5,30 +5,58 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from daskproc import engine
-from daskproc.data import Data, from_array
+from daskproc.data import Data, Frames, from_array
 from daskproc.display import Displayed, Panel, Summary
 from daskproc.inspection import mindinsight
 from daskproc.inspection.operands import numbers
 from daskproc.inspection.result import Stats, number_text
-from daskproc.inspection.slices import Index, checked_index, index_text
+from daskproc.inspection.slices import Index, IndexLike, checked_index, index_text
 from daskproc.inspection.statistics import stats
 from daskproc.inspection.table import shaded_table
 from daskproc.patterns import whole_number
 
+if TYPE_CHECKING:
+    from daskproc.inspection.differences import Diff
+
 MOST_SHOWN = 100_000
 
 
-def view(a: Any, index: Any = None, *, name: str | None = None, step: int = 0) -> View:
-    """Read a slice of `a`, and no other chunks: `"[0, :, 1:5]"` or `np.s_[0, :, 1:5]`.
+def view(
+    a: ArrayLike | Data | Frames[Data] | Diff,
+    index: IndexLike | None = None,
+    *,
+    name: str | None = None,
+    step: int = 0,
+) -> View:
+    """Show the numbers in a slice of an array, reading only the chunks that it needs.
 
-    There is one item for each axis, and at most two are ranges. Without `index`, the view is of
-    the last two axes, at the start of the others. `name` and `step` label it in `to_dict`.
+    Parameters
+    ----------
+    a : array_like or Data
+        The array to look into.
+    index : str or tuple of int and slice, optional
+        The slice, such as ``"[0, :, 1:5]"`` or ``np.s_[0, :, 1:5]``. It has one item for each axis,
+        of which at most two are ranges. By default, the last two axes at the start of the others.
+    name : str, optional
+        What the view is called in its title and in `View.to_dict`. By default, the data's name.
+    step : int, default 0
+        The number of a training step, which only labels the view in `View.to_dict`.
+
+    Returns
+    -------
+    View
+        The slice's values and statistics, which show themselves as a shaded table.
+
+    Examples
+    --------
+    >>> dp.view(np.arange(24).reshape(2, 3, 4), "[1, 0, ::2]").values
+    array([12, 14])
     """
     data = from_array(a) if isinstance(a, str) else numbers(a)
     name = (data.name or "") if name is None else str(name)
@@ -36,24 +64,46 @@ def view(a: Any, index: Any = None, *, name: str | None = None, step: int = 0) -
 
 
 class View(Displayed):
-    """A slice's `values` and `stats`. Past 100,000 elements, the values wait until asked for."""
+    """A slice of an array, as `view` gives it.
+
+    It shows itself as a table. Of a slice with over 100,000 elements only the statistics are shown,
+    and the values are kept in memory only once they are asked for.
+
+    Attributes
+    ----------
+    stats : Stats
+        The statistics of the slice.
+    """
 
     def __init__(self, data: Data, index: Index, name: str, step: int) -> None:
         self._data, self._index, self._name, self._step = data, index, name, step
-        self._part = data[index]
-        self._size = math.prod(self._part.shape)
+        self._slice = data[index]
+        self._size = math.prod(self._slice.shape)
         if data.dtype.kind == "U":  # a constant that is text has no numbers to describe
             self.stats = stats([])
         else:
-            self.stats = stats(self._part if self._size > MOST_SHOWN else self.values)
+            self.stats = stats(self._slice if self._size > MOST_SHOWN else self.values)
 
     @cached_property
     def values(self) -> NDArray[Any]:
-        """All of the slice, however large."""
-        return engine.compute([self._part._masked.joined()])[0]
+        """All values of the slice, however many, as a NumPy array."""
+        return engine.compute([self._slice._masked.joined()])[0]
 
     def to_dict(self, overall: bool = False) -> dict[str, Any]:
-        """The view under MindInsight's keys. `overall` adds the whole array's statistics."""
+        """Convert the view to the format of MindInsight.
+
+        Parameters
+        ----------
+        overall : bool, default False
+            Also read the whole array, and add its statistics under names that begin with
+            "overall_".
+
+        Returns
+        -------
+        dict
+            The "name", "step", "dtype", "shape", "value" and "statistics", as plain values for
+            JSON.
+        """
         is_withheld = self._size > MOST_SHOWN
         statistics = mindinsight.slice_statistics(self.stats)
         if overall:
@@ -76,7 +126,7 @@ class View(Displayed):
     def _summary(self) -> Summary:
         whole = f"{self._name} {self._data.shape} {self._data.dtype}".lstrip()
         title = f"{index_text(self._index)} of {whole}"
-        if not self._part.ndim:
+        if not self._slice.ndim:
             value = self.values[()]
             return Summary(title, {"value": value if value is not np.ma.masked else "masked"})
         rows = dict(self.stats._summary().rows)
@@ -89,7 +139,7 @@ class View(Displayed):
         return Summary(title, rows)
 
     def _panels(self) -> Sequence[Panel]:
-        if not self._part.ndim or not 0 < self._size <= MOST_SHOWN:
+        if not self._slice.ndim or not 0 < self._size <= MOST_SHOWN:
             return []
         axes = zip(self._data.dims, self._data.shape, self._index, strict=True)
         kept = [(dim, range(size)[item]) for dim, size, item in axes if isinstance(item, slice)]

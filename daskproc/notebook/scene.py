@@ -21,7 +21,8 @@ from daskproc.functions.percentiles import percentile
 from daskproc.inspection.measuring import measured_dtype
 from daskproc.inspection.result import number_text
 from daskproc.inspection.statistics import stats
-from daskproc.pictures import Ruler, plot_frame, reduction
+from daskproc.pictures import plot_frame, reduction
+from daskproc.pictures.proportions import proportions
 
 _MOST_PIXELS, _MOST_POINTS, _BINS = 512, 1000, 96
 _SHADES = 256 - len(reduction.MARKS)  # a palette's other entries are the marks
@@ -35,77 +36,103 @@ Limits = tuple[float, float]
 class Scene:
     """Reads frame `number` of one array or two, and keeps it, so that zooming reads nothing."""
 
-    def __init__(self, sides: Sequence[Frames[Data]], number: int) -> None:
-        self._frames, self.number = sides[0], number
+    def __init__(self, sides: Sequence[Frames[Data]], labels: Sequence[str], number: int) -> None:
+        self._frames, self._labels, self.number = sides[0], labels, number
         self._sides = [frames[number] for frames in sides]
-        self._drawn = [(reduction.drawable(own), reduction.marked(own)) for own in self._sides]
-        self._stats = [stats(own) for own in self._sides]
+        self._drawn = [(reduction.drawable(side), reduction.marked(side)) for side in self._sides]
+        self._stats = [stats(side) for side in self._sides]
         self._finites = [reduction.finite_values(values) for values, _ in self._drawn]
         self._finite = np.concatenate(self._finites) if sides[1:] else self._finites[0]
+        core_dims = self._frames._dims(self._frames._axes.core)
+        self._rulers = [self._frames.data._ruler(dim) for dim in core_dims]
 
-    @property
-    def is_blank(self) -> bool:
-        return not self._finite.size
+    def is_blank(self, log: bool) -> bool:
+        """Whether there is no value that the colour scale could show."""
+        return not (self._finite > 0).any() if log else not self._finite.size
 
-    def limits(self, contrast: tuple[float, float]) -> Limits:
-        return reduction.contrast_limits(self._finite, contrast)
+    def limits(self, contrast: tuple[float, float], log: bool) -> Limits:
+        return reduction.contrast_limits(self._finite, contrast, log)
 
-    def figure(self, contrast: tuple[float, float]) -> Any:
-        rulers = map(self._frames.data._ruler, self._frames._dims(self._frames._axes.core))
-        return plot_frame(self._sides[0], list(rulers), f"frame {self.number}", contrast=contrast)
+    def figure(self, **appearance: Any) -> Any:
+        first, *beside = self._sides
+        labels = self._labels if beside else [""]
+        title = self._place() or f"frame {self.number}"
+        return plot_frame(first, self._rulers, title, beside=beside, labels=labels, **appearance)
 
     def value_at(self, place: list[int]) -> str:
         """The element at one position for each core axis, with all its digits."""
-        labels = (self._label(*pair) for pair in zip(self._frames._axes.core, place, strict=True))
-        return f"{', '.join(labels)}: {' | '.join(_text(own[tuple(place)]) for own in self._sides)}"
+        where = (self._label(*pair) for pair in zip(self._frames._axes.core, place, strict=True))
+        values = [_text(side[tuple(place)]) for side in self._sides]
+        if len(values) > 1:
+            values = [f"{text} ({label})" for text, label in zip(values, self._labels, strict=True)]
+        return f"{', '.join(where)}: {', '.join(values)}"
 
-    def describe(self, limits: Limits, window: list[list[int]], colormap: str) -> dict[str, Any]:
-        """What the browser draws. `window` is empty, or has [start, stop] for each core axis."""
+    def describe(
+        self, limits: Limits, window: list[list[int]], colormap: str, log: bool
+    ) -> dict[str, Any]:
+        """What the browser draws. `window` is empty, or has [start, stop] for each core axis.
+
+        With `log`, the limits, the lines and the histogram's range are sent as logarithms.
+        """
         window = window or [[0, size] for size in self._sides[0].shape]
-        part, palette, pictures = tuple(slice(*span) for span in window), _palette(colormap), []
-        for values, marks in self._drawn:
-            own = values[part], {name: flags[part] for name, flags in marks.items()}
-            pictures.append(_image(*own, limits, palette) if values.ndim == 2 else _line(*own))
-        data, axes = self._frames.data, self._frames._axes
-        place = np.unravel_index(self.number, self._frames._slice_lengths)
-        rulers = [data._ruler(dim) for dim in self._frames._dims(axes.core)]
+        if log:
+            limits = math.log10(limits[0]), math.log10(limits[1])
+        palette, is_image = _palette(colormap), len(window) == 2
+        part = tuple(slice(*span) for span in window)
+        parts = [
+            (values[part], {name: flags[part] for name, flags in marks.items()})
+            for values, marks in self._drawn
+        ]
+        shape = parts[0][0].shape
+        if is_image:
+            aspect, warnings = proportions(shape, self._rulers)
+            steps = reduction.binning(shape, aspect, _MOST_PIXELS)
+            pictures = [_image(*side, steps, limits, log, palette) for side in parts]
+        else:
+            aspect, warnings = None, []
+            steps = (reduction.run_length(shape[0], _MOST_POINTS),)
+            pictures = [_line(*side, steps[0], log) for side in parts]
+        if log:
+            warnings += reduction.off_the_log_scale(self._finite, is_image)
         columns = [self._statistics(side) for side in range(len(self._sides))]
-        labels = dict.fromkeys(label for column in columns for label in column)
-        return (
-            pictures[0]
-            | {
-                "beside": pictures[1:],
-                "number": self.number,
-                "place": ", ".join(map(self._label, axes.slices, map(int, place))),
-                "quantity": "amplitude"
-                if any(own.dtype.kind == "c" for own in self._sides)
-                else "",
-                "dims": [ruler.title for ruler in rulers],
-                "ticks": [
-                    [ruler.ticks(*span, most) for most in _TICK_COUNTS]  # type: ignore[call-arg]
-                    for ruler, span in zip(rulers, window, strict=True)
-                ],
-                "window": window,
-                "limits": list(limits),
-                "scale": [f"#{bytes(colour).hex()}" for colour in palette[:_SHADES:14]],
-                "histogram": self._histogram(limits),
-                "statistics": [(n, " | ".join(own.get(n, "0") for own in columns)) for n in labels],
-            }
-        )
+        names = dict.fromkeys(name for column in columns for name in column)
+        is_complex = any(side.dtype.kind == "c" for side in self._sides)
+        return pictures[0] | {
+            "beside": pictures[1:],
+            "number": self.number,
+            "place": self._place(),
+            "quantity": "amplitude" if is_complex else "",
+            "dims": [ruler.title for ruler in self._rulers],
+            "ticks": [
+                [ruler.ticks(start, stop, most) for most in _TICK_COUNTS]
+                for ruler, (start, stop) in zip(self._rulers, window, strict=True)
+            ],
+            "window": window,
+            "steps": steps,
+            "aspect": aspect,
+            "warnings": warnings,
+            "log": log,
+            "limits": list(limits),
+            "scale": [f"#{bytes(colour).hex()}" for colour in palette[:_SHADES:14]],
+            "histogram": self._histogram(limits, log),
+            "statistics": [
+                [name, *(column.get(name, "0") for column in columns)] for name in names
+            ],
+        }
+
+    def _place(self) -> str:
+        """Where this frame lies along the slice axes."""
+        positions = np.unravel_index(self.number, self._frames._slice_lengths)
+        return ", ".join(map(self._label, self._frames._axes.slices, map(int, positions)))
 
     def _label(self, axis: int, position: int) -> str:
         """A position along an axis, with the coordinates there."""
         data = self._frames.data
-        dim = data.dims[axis]
-        own, label = data._ruler(dim), f"{dim}[{position}]"
-        rulers = [] if own.values is None else [own]
-        for name, coord in data._coords.items():
-            if coord.dim == dim and name not in (dim, f"{dim}_name"):
-                rulers.append(Ruler(name, coord.values, coord.units))
-        for ruler in rulers:
-            value = f"{ruler.text(position)} {ruler.units or ''}".rstrip()
-            label += f" = {value}" if ruler is own else f", {ruler.name} = {value}"
-        return label
+        ruler = data._ruler(data.dims[axis])
+        label = f"{ruler.name}[{position}]"
+        if ruler.values is not None:
+            label += f" = {ruler.reading(position)}"
+        return ", ".join([label, *(f"{r.name} = {r.reading(position)}" for r in ruler.others)])
 
     def _statistics(self, side: int) -> dict[str, str]:
         known, finite = self._stats[side]._labelled(), self._finites[side]
@@ -116,23 +143,29 @@ class Scene:
             values["masked"] = np.count_nonzero(np.ma.getmask(self._sides[side]))
         return {label: number_text(value) for label, value in values.items()}
 
-    def _histogram(self, limits: Limits) -> dict[str, Any]:
+    def _histogram(self, limits: Limits, log: bool) -> dict[str, Any]:
         """Around the colour scale: over all values, one hot pixel would squeeze it into a bin."""
-        if not self._finite.size:
+        sides = [reduction.logarithm(v[v > 0]) for v in self._finites] if log else self._finites
+        filled = [values for values in sides if values.size]
+        if not filled:
             return {"counts": [], "range": list(limits)}
+        least = min(values.min().item() for values in filled)
+        greatest = max(values.max().item() for values in filled)
         margin = limits[1] / 2 - limits[0] / 2
-        low = min(max(limits[0] - margin, self._finite.min().item()), limits[0])
-        high = max(min(limits[1] + margin, self._finite.max().item()), limits[1])
-        bins = _BINS
-        if self._finite.dtype.kind != "f":  # each bin gets equally many whole numbers
+        low = min(max(limits[0] - margin, least), limits[0])
+        high = max(min(limits[1] + margin, greatest), limits[1])
+        bins, dtype = _BINS, np.result_type(*sides)
+        if dtype.kind != "f":  # each bin gets equally many whole numbers
             low, high = math.floor(low), math.ceil(high)
             width = math.ceil((high - low + 1) / bins)
             bins = math.ceil((high - low + 1) / width)
             low, high = low - 0.5, low - 0.5 + bins * width
-        values = np.require(self._finite, measured_dtype(self._finite.dtype), ["A", "C"])
-        edges = bin_edges(bins, low, high, values.dtype)
-        (counts,) = bin_rows(values, np.array([values.size]), edges, values.size)
-        return {"counts": counts.tolist(), "range": [low, high]}
+        dtype = measured_dtype(dtype)
+        edges, counts = bin_edges(bins, low, high, dtype), []
+        for values in sides:
+            values = np.require(values, dtype, ["A", "C"])
+            counts.append(bin_rows(values, np.array([values.size]), edges, values.size)[0].tolist())
+        return {"counts": counts, "range": [low, high]}
 
 
 def _text(value: Any) -> str:
@@ -148,10 +181,16 @@ def _palette(colormap: str) -> NDArray[np.uint8]:
 
 
 def _image(
-    values: NDArray[Any], marks: Marks, limits: Limits, palette: NDArray[np.uint8]
+    values: NDArray[Any],
+    marks: Marks,
+    steps: tuple[int, ...],
+    limits: Limits,
+    log: bool,
+    palette: NDArray[np.uint8],
 ) -> dict[str, Any]:
-    steps = reduction.binning(values.shape, _MOST_PIXELS)
     small, (low, high) = reduction.binned(values, steps), limits
+    if log:
+        small = reduction.logarithm(small)
     with np.errstate(all="ignore"):  # halves, whose difference cannot overflow
         share = (small / 2 - low / 2) / (high / 2 - low / 2)
         shades = (np.clip(share, 0, 1) * (_SHADES - 1) + 0.5).astype(np.uint8)
@@ -161,12 +200,11 @@ def _image(
     image, png = Image.fromarray(shades), io.BytesIO()
     image.putpalette(palette.tobytes())
     image.save(png, "PNG", compress_type=zlib.Z_RLE)  # the quickest that zlib has
-    text = base64.b64encode(png.getvalue()).decode()
-    return {"png": text, "steps": steps, "aspect": reduction.aspect_ratio(values.shape)}
+    return {"png": base64.b64encode(png.getvalue()).decode()}
 
 
-def _line(values: NDArray[Any], marks: Marks) -> dict[str, Any]:
-    step = reduction.run_length(len(values), _MOST_POINTS)
-    least, greatest = map(reduction.plain, reduction.envelope(values, step))
+def _line(values: NDArray[Any], marks: Marks, step: int, log: bool) -> dict[str, Any]:
+    extremes = reduction.envelope(reduction.logarithm(values) if log else values, step)
+    least, greatest = map(reduction.plain, extremes)
     runs = {name: reduction.marked_runs(flags, step).tolist() for name, flags in marks.items()}
-    return {"least": least, "greatest": greatest, "marks": runs, "steps": [step]}
+    return {"least": least, "greatest": greatest, "marks": runs}

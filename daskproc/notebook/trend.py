@@ -66,7 +66,7 @@ class Trend:
             spread = np.median(np.abs(usual - centre).max(axis=1))
             away = np.nan_to_num(np.abs(self.quartiles[near] / 2 - centre).max(axis=1)) / _ODD
             odd[:0] = near[away > max(spread, away.max() / 2)].tolist()
-        return int(min(odd, key=lambda own: abs(own - number), default=number))
+        return int(min(odd, key=lambda candidate: abs(candidate - number), default=number))
 
 
 class _Quartiles(Reduction):

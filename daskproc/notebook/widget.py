@@ -20,12 +20,14 @@ from dask.utils import format_bytes
 from daskproc.data import Data, Frames, default_dims, renamed
 from daskproc.errors import ArgumentError, DaskprocError, DaskprocWarning, inert
 from daskproc.inspection.operands import description, numbers
+from daskproc.notebook.place import Place
 from daskproc.notebook.scene import Limits, Scene
 from daskproc.notebook.still import still_page
 from daskproc.notebook.trend import Trend
 from daskproc.patterns import Pattern, frame_axes, implied_patterns
+from daskproc.pictures import Ruler
 from daskproc.pictures.reduction import MARKS, check_contrast
-from daskproc.settings import active_client
+from daskproc.settings.schedulers import active_client
 
 # The quartile plot reads all of the data, so past this size it waits to be asked.
 _READ_UNASKED_BYTES = 1 << 30
@@ -40,9 +42,28 @@ class _Superseded(Exception):
 
 
 class Explorer(anywidget.AnyWidget):
-    """Make it with `explore`."""
+    """The widget that `explore` makes. Code can read and set its attributes.
 
-    _esm = Path(__file__).with_name("explorer.js")
+    Attributes
+    ----------
+    pattern : str
+        The name of the pattern whose frames are shown.
+    frame : int
+        The number of the frame on show.
+    contrast : (float, float)
+        The percentiles at the two ends of the colour scale.
+    colormap : str
+        The name of one of Matplotlib's colormaps.
+    log : bool
+        Whether the scale is logarithmic.
+    error : str
+        Why the frame cannot be shown, or an empty string.
+    """
+
+    # A widget's script is one module, so the two files are joined.
+    _esm = "".join(
+        Path(__file__).with_name(name).read_text("utf-8") for name in ("drawing.js", "explorer.js")
+    )
     _css = Path(__file__).with_name("explorer.css")
 
     pattern = traitlets.Unicode().tag(sync=True)
@@ -51,6 +72,7 @@ class Explorer(anywidget.AnyWidget):
         sync=True
     )
     colormap = traitlets.Unicode("gray").tag(sync=True)
+    log = traitlets.CBool().tag(sync=True)
     error = traitlets.Unicode().tag(sync=True)
 
     _hold = traitlets.Bool().tag(sync=True)  # keep the colour scale from frame to frame
@@ -62,9 +84,18 @@ class Explorer(anywidget.AnyWidget):
     _asked = traitlets.Int().tag(sync=True)
     _answered = traitlets.Int().tag(sync=True)
 
-    def __init__(self, subject: Any, beside: Any, pattern: str | None, **state: Any) -> None:
+    def __init__(
+        self,
+        subject: Any,
+        beside: Any,
+        pattern: str | None,
+        labels: tuple[str, str] | None,
+        **state: Any,
+    ) -> None:
         self._data = numbers(subject)
         self._beside = [] if beside is None else [_lined_up(numbers(beside), self._data)]
+        self._labels = _labels_of([self._data, *self._beside], labels)
+        self._place = Place(self._data)
         self._patterns = _drawable_patterns(self._data, subject)
         self._frames: Frames[Data] | None = None
         self._others: list[Frames[Data]] = []
@@ -76,10 +107,9 @@ class Explorer(anywidget.AnyWidget):
         name = _known_pattern(pattern or next(iter(self._patterns)), self._patterns)
         _check_appearance(state["contrast"], state["colormap"])
         super().__init__(pattern=name, **state)
-        self._open_pattern()
-        self.observe(
-            self._on_change, ["pattern", "frame", "contrast", "colormap", "_hold", "_window"]
-        )
+        self._open_pattern(keep_place=False)
+        watched = ["pattern", "frame", "contrast", "colormap", "log", "_hold", "_window"]
+        self.observe(self._on_change, watched)
         self.on_msg(self._on_message)
 
     def __repr__(self) -> str:
@@ -91,7 +121,9 @@ class Explorer(anywidget.AnyWidget):
         content, metadata = self._repr_mimebundle_()  # type: ignore[misc]
         display(content, metadata=metadata, raw=True)  # type: ignore[no-untyped-call]
         if self._scene is not None and not self.error:
-            figure = self._scene.figure(self.contrast)
+            figure = self._scene.figure(
+                contrast=self.contrast, log=self.log, colormap=self.colormap
+            )
             page = still_page(figure, repr(self), self.model_id)
             display({"text/html": page}, raw=True)  # type: ignore[no-untyped-call]
 
@@ -106,21 +138,20 @@ class Explorer(anywidget.AnyWidget):
         super().close()
 
     def _on_change(self, change: Any) -> None:
-        if change.name == "contrast":
+        if change.name in ("contrast", "log"):
             self._limits = None
-        if change.name != "pattern":
-            self._draw()
-            return
         with self.hold_sync():
-            self._frames = None  # so that neither of the next two changes draws
-            self.frame, self._window = 0, []
-            self._open_pattern()
+            if change.name == "pattern":
+                self._open_pattern(keep_place=True)
+            else:
+                self._draw()
 
-    def _open_pattern(self) -> None:
+    def _open_pattern(self, keep_place: bool) -> None:
         self._frames = self._scene = self._limits = self._trend = self._job = None
         size = math.prod(self._data.shape) * self._data.dtype.itemsize
         about: dict[str, Any] = {
-            "title": " | ".join(map(description, [self._data, *self._beside])),
+            "title": _title_of(self._data),
+            "labels": self._labels,
             "id": self.model_id,
             "axes": [],
             "patterns": list(self._patterns),
@@ -131,11 +162,14 @@ class Explorer(anywidget.AnyWidget):
         with self._errors_shown(), warnings.catch_warnings():
             warnings.simplefilter("ignore", DaskprocWarning)  # they are advice on whole jobs
             name = _known_pattern(self.pattern, self._patterns)
-            self._frames = self._data.frames(self._patterns[name])
-            about["frames"] = len(self._frames)
-            dims = self._frames._dims(self._frames._axes.slices)
-            about["axes"] = list(zip(dims, self._frames._slice_lengths, strict=True))
-            self._others = [own.frames(self._patterns[name]) for own in self._beside]
+            frames = self._data.frames(self._patterns[name])
+            about["frames"] = len(frames)
+            dims = frames._dims(frames._axes.slices)
+            about["axes"] = list(zip(dims, frames._slice_lengths, strict=True))
+            self._others = [other.frames(self._patterns[name]) for other in self._beside]
+            if keep_place:  # nothing is drawn while there are no `_frames`
+                self.frame, self._window = self._place.find_in(frames)
+            self._frames = frames
         self._about = about
         self._draw()
         if self._frames is None or len(self._frames) < 2:
@@ -153,12 +187,12 @@ class Explorer(anywidget.AnyWidget):
             number = self.frame + len(self._frames) * (-len(self._frames) <= self.frame < 0)
             if self._scene is None or self._scene.number != number:
                 self._scene = None
-                self._scene = Scene([self._frames, *self._others], number)
-            limits = (self._hold and self._limits) or self._scene.limits(self.contrast)
-            self._limits = (
-                self._limits if self._scene.is_blank else limits
-            )  # which has none to hold
-            self._drawing = self._scene.describe(limits, self._window, self.colormap)
+                self._scene = Scene([self._frames, *self._others], self._labels, number)
+            limits = (self._hold and self._limits) or self._scene.limits(self.contrast, self.log)
+            if not self._scene.is_blank(self.log):  # a blank frame has no scale worth holding
+                self._limits = limits
+            self._drawing = self._scene.describe(limits, self._window, self.colormap, self.log)
+            self._place.remember(self._frames, number, self._window)
 
     @contextmanager
     def _errors_shown(self) -> Iterator[None]:
@@ -224,6 +258,24 @@ def _lined_up(other: Data, data: Data) -> Data:
     if (other.dims, other.shape) != (data.dims, data.shape):
         raise ArgumentError(f"{other!r} cannot be shown beside {data!r}; their axes differ")
     return other
+
+
+def _title_of(data: Data) -> str:
+    """The array's name and shape, and the scalar coordinates that a selection has left."""
+    scalars = {name: values for name, values in data.coords.items() if not values.ndim}
+    texts = (f"{name} = {Ruler(name, value[None]).text(0)}" for name, value in scalars.items())
+    return ", ".join([description(data), *texts])
+
+
+def _labels_of(sides: list[Data], given: tuple[str, str] | None) -> list[str]:
+    """What each picture is called: as given, by its name, or else by its argument of `explore`."""
+    if given is None:
+        names = [side.name or "" for side in sides]
+        are_telling = all(names) and len(set(names)) == len(names)
+        return names if are_telling else ["data", "beside"][: len(sides)]
+    if len(sides) != 2 or not isinstance(given, tuple | list) or len(given) != 2:
+        raise ArgumentError(f"labels is two texts, one for data and one for beside, not {given!r}")
+    return list(map(str, given))
 
 
 def _message(error: BaseException) -> str:

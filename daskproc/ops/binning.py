@@ -1,4 +1,4 @@
-"""Means of neighbouring elements. Masked values and NaN are left out."""
+"""Means, medians or extremes of neighbouring elements. Masked values and NaN are left out."""
 
 from __future__ import annotations
 
@@ -12,23 +12,30 @@ import numpy as np
 
 from daskproc.chunking import Layout
 from daskproc.ops.masks import Masked
-from daskproc.sources import Block, Follow, Source, compact, same, stretch
+from daskproc.sources import AxisDependency, Block, Source, compact, same, stretch
 from daskproc.sources.picks import Box, Positions, as_array, is_run
 
+METHODS = ("mean", "median", "min", "max")
 # float32 adds up this many values with an error near that of rounding once.
 _FEW = 16
 
 
-def binned(given: Masked, factors: Sequence[int]) -> Masked:
-    """Each axis is a multiple of its factor long."""
+def binned(given: Masked, factors: Sequence[int], method: str = "mean") -> Masked:
+    """Each axis is a multiple of its factor long. `method` is one of `METHODS`."""
     dtype = np.mean(np.ones(1, given.values.dtype)).dtype
     values = given.values if given.mask is None else given.filled(np.nan, dtype)
-    means = _Binned(partial(_means, dtype), values, factors, dtype)
+    function = partial(_means, dtype) if method == "mean" else partial(_ranked, method, dtype)
+    copies = 2 / max(factors) if method == "mean" else 5
+    means = _Binned(function, values, factors, dtype, copies)
     if given.mask is None:
         return Masked(means)
     mask = compact(given.mask)
-    own = [factor if size > 1 else 1 for factor, size in zip(factors, mask.shape, strict=True)]
-    return Masked(means, stretch(_Binned(_all, mask, own, np.dtype(bool)), means.shape))
+    mask_factors = [
+        factor if size > 1 else 1 for factor, size in zip(factors, mask.shape, strict=True)
+    ]
+    return Masked(
+        means, stretch(_Binned(_all, mask, mask_factors, bool, 2 / max(mask_factors)), means.shape)
+    )
 
 
 class _Binned(Source):
@@ -36,12 +43,18 @@ class _Binned(Source):
     is_costly = True
 
     def __init__(
-        self, function: Callable[..., Block], source: Source, factors: Sequence[int], dtype: Any
+        self,
+        function: Callable[..., Block],
+        source: Source,
+        factors: Sequence[int],
+        dtype: Any,
+        copies: float,
     ) -> None:
+        """`function` takes the memory of so many `copies` of its block."""
         self.function, self.factors = function, factors
-        self.spare_bytes = 2 * np.dtype(dtype).itemsize * math.prod(factors) / max(factors)
+        self.spare_bytes = copies * np.dtype(dtype).itemsize * math.prod(factors)
         follows = [
-            Follow((axis,), partial(_members, factor), factor) if factor > 1 else same(axis)
+            AxisDependency((axis,), partial(members, factor), factor) if factor > 1 else same(axis)
             for axis, factor in enumerate(factors)
         ]
         shape = [size // factor for size, factor in zip(source.shape, factors, strict=True)]
@@ -51,12 +64,14 @@ class _Binned(Source):
         return self.function(blocks[0], self.factors)
 
     def _estimate(self) -> Layout:
-        pairs = zip(self.inputs[0].layout.grain, self.factors, self.shape, strict=True)
-        grain = tuple(max(1, min(size, math.lcm(own, n) // n)) for own, n, size in pairs)
-        return replace(super()._estimate(), grain=grain)
+        pairs = zip(self.inputs[0].layout.storage_chunk, self.factors, self.shape, strict=True)
+        storage_chunk = tuple(
+            max(1, min(size, math.lcm(stored, n) // n)) for stored, n, size in pairs
+        )
+        return replace(super()._estimate(), storage_chunk=storage_chunk)
 
 
-def _members(factor: int, bins: Positions) -> Positions:
+def members(factor: int, bins: Positions) -> Positions:
     if not len(bins):
         return bins
     if is_run(bins):
@@ -79,6 +94,19 @@ def _means(dtype: np.dtype[Any], block: Block, factors: Sequence[int]) -> Block:
             count = _sums(is_number, factors, sums.real.dtype)
         sums /= count
     return sums.astype(dtype, copy=False)
+
+
+def _ranked(method: str, dtype: np.dtype[Any], block: Block, factors: Sequence[int]) -> Block:
+    """The least, the greatest or the median of each bin."""
+    counts = [size // factor for size, factor in zip(block.shape, factors, strict=True)]
+    bins = block.reshape([n for pair in zip(counts, factors, strict=True) for n in pair])
+    bins = bins.transpose([*range(0, bins.ndim, 2), *range(1, bins.ndim, 2)]).astype(dtype, "C")
+    ordered = bins.reshape(*counts, -1)
+    ordered.sort()  # NaN comes last
+    last = np.maximum(np.count_nonzero(ordered == ordered, axis=-1, keepdims=True) - 1, 0)
+    ranks = {"min": [0 * last], "max": [last], "median": [last // 2, (last + 1) // 2]}[method]
+    chosen = [np.take_along_axis(ordered, rank, -1)[..., 0] for rank in ranks]
+    return (chosen[0] + chosen[1]) / 2 if chosen[1:] else chosen[0]
 
 
 def _sums(block: Block, factors: Sequence[int], dtype: np.dtype[Any]) -> Block:

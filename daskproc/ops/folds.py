@@ -20,7 +20,7 @@ from daskproc.ops import masks
 from daskproc.ops.masks import Masked
 from daskproc.ops.percentiles.tiles import boxes
 from daskproc.settings import Resources
-from daskproc.sources import Block, Reduced, Reduction, elementwise
+from daskproc.sources import Block, Memory, Reduced, Reduction, arrange, elementwise
 from daskproc.sources.reduced import in_place_of, slices_per_chunk
 
 # So many elements and their temporaries stay in the processor's cache.
@@ -28,19 +28,20 @@ _TILE, _LEAST_DEPTH = 1 << 15, 64
 # A tree of partial results has up to this many waiting for each thread.
 _PARTIALS_HELD = 16
 _WORD = float(1 << 32)
+_NOWHERE = np.iinfo(np.intp).max
 
 
 def total(given: Masked, axes: tuple[int, ...], dtype: Any = None) -> Masked:
     """Sums, with the shape (1, *the other axes), and by default NumPy's dtype."""
-    own, dtype = _numpys(np.sum, given, None), _numpys(np.sum, given, dtype)
-    if dtype != own and dtype.kind not in "fc":
-        raise ArgumentTypeError(f"a sum is {own}, or of a float dtype, not {dtype}")
-    return _folded(given, _Sum(axes, _is_complex(given), dtype, divides=False))
+    natural, dtype = _numpys(np.sum, given, None), _numpys(np.sum, given, dtype)
+    if dtype != natural and dtype.kind not in "fc":
+        raise ArgumentTypeError(f"a sum is {natural}, or of a float dtype, not {dtype}")
+    return _folded(given, _sum_of(given, axes, dtype, divides=False))
 
 
 def mean(given: Masked, axes: tuple[int, ...], dtype: Any = None) -> Masked:
     dtype = _numpys(np.mean, given, dtype)
-    return _folded(given, _Sum(axes, _is_complex(given), dtype, divides=True))
+    return _folded(given, _sum_of(given, axes, dtype, divides=True))
 
 
 def std(given: Masked, axes: tuple[int, ...], dtype: Any = None, ddof: float = 0) -> Masked:
@@ -63,11 +64,66 @@ def extreme(given: Masked, axes: tuple[int, ...], is_least: bool) -> Masked:
     return _folded(Masked(values, given.mask), _Extreme(axes, dtype, is_least))
 
 
+def any_of(given: Masked, axes: tuple[int, ...]) -> Masked:
+    """Whether any value of each slice is not zero."""
+    counts = total(Masked(elementwise(_is_nonzero, [given.values], bool, 2), given.mask), axes)
+    return Masked(elementwise(_is_nonzero, [counts.values], bool, 2), counts.mask)
+
+
+def all_of(given: Masked, axes: tuple[int, ...]) -> Masked:
+    """Whether no value of each slice is zero."""
+    counts = total(Masked(elementwise(np.logical_not, [given.values], bool), given.mask), axes)
+    return Masked(elementwise(np.logical_not, [counts.values], bool), counts.mask)
+
+
+def place_of_extreme(given: Masked, axes: tuple[int, ...], is_least: bool) -> Masked:
+    """Where each slice first has its extreme, counted in C order along the `axes`."""
+    values, best = given.values, extreme(given, axes, is_least)
+    lengths = [size if axis in axes else 1 for axis, size in enumerate(values.shape)]
+    offsets = []
+    for axis in axes:
+        along = Memory(np.arange(lengths[axis]) * math.prod(lengths[axis + 1 :]))
+        offsets.append(arrange(along, [0 if at == axis else None for at in range(values.ndim)]))
+    inputs = [values, in_place_of(best.values, axes), *offsets]
+    places = elementwise(_place_if_equal, inputs, np.intp, 16 + values.itemsize)
+    first = extreme(Masked(places, given.mask), axes, is_least=True).values
+    if best.mask is None:
+        return Masked(elementwise(_require_a_place, [first], np.intp, 1))
+    return Masked(first, best.mask)
+
+
+def _sum_of(given: Masked, axes: tuple[int, ...], dtype: Any, divides: bool) -> _Sum:
+    values = given.values
+    count = math.prod(values.shape[axis] for axis in axes)
+    fits_int64 = values.dtype.kind in "biu" and max(1, count) << 8 * values.itemsize < 1 << 63
+    return (_IntegerSum if fits_int64 else _Sum)(axes, _is_complex(given), dtype, divides)
+
+
+def _is_nonzero(values: Block) -> Any:
+    return (values != 0) & (values == values)
+
+
+def _place_if_equal(values: Block, best: Block, *offsets: Block) -> Any:
+    is_best = (np.abs(values) if values.dtype.kind == "c" else values) == best
+    return np.where(is_best, sum(offsets), _NOWHERE)
+
+
+def _require_a_place(places: Block) -> Block:
+    if (places == _NOWHERE).any():
+        raise ArgumentError(
+            "a slice holds nothing but NaN, so it has no extreme; mask the NaN first, as in "
+            "data.where(np.isfinite(data))"
+        )
+    return places
+
+
 def _numpys(function: Any, given: Masked, dtype: Any) -> np.dtype[Any]:
-    own = given.values.dtype
-    if own.kind not in "biufc" or own.char in "gG":
-        raise ArgumentTypeError(f"only numbers of up to 64 bits can be reduced, not {own}")
-    return np.dtype(function(np.ones(1, own)).dtype if dtype is None else dtype).newbyteorder("=")
+    input_dtype = given.values.dtype
+    if input_dtype.kind not in "biufc" or input_dtype.char in "gG":
+        raise ArgumentTypeError(f"only numbers of up to 64 bits can be reduced, not {input_dtype}")
+    return np.dtype(
+        function(np.ones(1, input_dtype)).dtype if dtype is None else dtype
+    ).newbyteorder("=")
 
 
 def _is_complex(given: Masked) -> bool:
@@ -96,6 +152,7 @@ class _Fold(Reduction):
     """A reduction whose partial results are a few arrays, the last of which counts the values."""
 
     partial_bytes = 24
+    slice_spare_bytes = 64  # the partial result, and the temporaries that finish it
     nbytes = 0
 
     def at_once(self, *blocks: Block) -> Block:
@@ -105,9 +162,11 @@ class _Fold(Reduction):
         return max(1, resources.task_memory // (2 * _PARTIALS_HELD * self.partial_bytes))
 
     def rounds(self, chunks: Chunks, resources: Resources) -> list[_Fold]:
-        own = copy.copy(self)
-        own.nbytes = slices_per_chunk(chunks, self.axes) * _PARTIALS_HELD * self.partial_bytes
-        return [own]
+        only_round = copy.copy(self)
+        only_round.nbytes = (
+            slices_per_chunk(chunks, self.axes) * _PARTIALS_HELD * self.partial_bytes
+        )
+        return [only_round]
 
     def chunk(self, index: tuple[int, ...], state: None, *blocks: Block) -> list[Block]:
         kept = [axis for axis in range(blocks[0].ndim) if axis not in self.axes]
@@ -115,7 +174,7 @@ class _Fold(Reduction):
         partial = [np.full(shape, start) for start in self.nothing()]
         hidden = np.broadcast_to(blocks[1], blocks[0].shape) if blocks[1:] else None
         for box in _tiles(blocks[0], self.axes):
-            tile, own = blocks[0][box], (*(box[axis] for axis in kept), ...)
+            tile, kept_box = blocks[0][box], (*(box[axis] for axis in kept), ...)
             left_out = None if hidden is None else hidden[box]
             if tile.dtype.kind in "fc" and (is_nan := np.isnan(tile)).any():
                 left_out = is_nan if left_out is None else is_nan | left_out
@@ -124,14 +183,23 @@ class _Fold(Reduction):
                 tile = np.where(left_out, self.nothing()[0].astype(tile.dtype), tile)
                 count -= np.count_nonzero(left_out, self.axes)
             with np.errstate(over="ignore", invalid="ignore"):
-                merged = self.merge([array[own] for array in partial], [*self.of_tile(tile), count])
+                merged = self.merge(
+                    [array[kept_box] for array in partial], [*self.of_tile(tile), count]
+                )
             for array, values in zip(partial, merged, strict=True):
-                array[own] = values
+                array[kept_box] = values
         return partial
 
     def combine(self, *partials: list[Block]) -> Any:
-        with np.errstate(over="ignore", invalid="ignore"):
-            return functools.reduce(self.merge, partials)
+        if len(partials) == 1:
+            return partials[0]
+        total = [np.empty_like(array) for array in partials[0]]
+        for box in boxes(total[0].shape, _TILE):
+            with np.errstate(over="ignore", invalid="ignore"):
+                merged = functools.reduce(self.merge, ([a[box] for a in p] for p in partials))
+            for array, values in zip(total, merged, strict=True):
+                array[box] = values
+        return total
 
     def finalize(self, state: None, total: list[Block]) -> Block:
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
@@ -246,6 +314,25 @@ class _Sum(_Fold):
                 f"a sum is beyond what {self.result} holds; give dtype=float, or use mean"
             )
         return exact
+
+
+class _IntegerSum(_Sum):
+    """A sum that int64 holds, and that so needs no compensation."""
+
+    def nothing(self) -> list[Any]:
+        return [np.int64(0), np.int64(0)]
+
+    def of_tile(self, tile: Block) -> list[Any]:
+        return [tile.sum(self.axes, np.int64)]
+
+    def merge(self, one: list[Any], other: list[Any]) -> list[Any]:
+        return [one[0] + other[0], one[1] + other[1]]
+
+    def values(self, total: list[Block]) -> Block:
+        exact, count = total
+        if self.result.kind in "iu" and not self.divides:
+            return exact.astype(self.result)
+        return super().values([exact.astype(float), np.zeros(()), count])
 
 
 def _two_sum(one: Any, other: Any) -> tuple[Any, Any]:

@@ -69,7 +69,7 @@ def either(shape: tuple[int, ...], *masks: Source | None) -> Source | None:
 
 
 def concatenated(parts: Sequence[Masked], axis: int) -> Masked:
-    values = Concatenated([own.values for own in parts], axis)
+    values = Concatenated([part.values for part in parts], axis)
     return Masked(values, _joined_masks(parts, axis, values.shape))
 
 
@@ -77,13 +77,13 @@ def _joined_masks(parts: Sequence[Masked], axis: int, shape: tuple[int, ...]) ->
     if all(part.mask is None for part in parts):
         return None
     nothing = Memory(np.zeros((1,) * len(shape), bool))
-    own = [compact(part.mask or nothing) for part in parts]
-    if len({mask.key for mask in own}) == 1 == own[0].shape[axis]:
-        return stretch(own[0], shape)
-    sizes = [max(mask.shape[at] for mask in own) for at in range(len(shape))]
+    part_masks = [compact(part.mask or nothing) for part in parts]
+    if len({mask.key for mask in part_masks}) == 1 == part_masks[0].shape[axis]:
+        return stretch(part_masks[0], shape)
+    sizes = [max(mask.shape[at] for mask in part_masks) for at in range(len(shape))]
     stretched = [
         stretch(mask, (*sizes[:axis], part.values.shape[axis], *sizes[axis + 1 :]))
-        for mask, part in zip(own, parts, strict=True)
+        for mask, part in zip(part_masks, parts, strict=True)
     ]
     return stretch(Concatenated(stretched, axis), shape)
 

@@ -14,12 +14,12 @@ from daskproc.errors import ArgumentError, ArgumentTypeError
 from daskproc.ops.percentiles.block import reduce_block
 from daskproc.ops.percentiles.request import make_request
 
-# What no colour scale can show, in colours that the scales lack. A later one covers an earlier.
+# The colours of values that no colour scale can show. A later one is drawn over an earlier one.
 MARKS = {"masked": "#9a7b2d", "NaN": "#e535ab", "+inf": "#ff5a1f", "-inf": "#00c2ff"}
 
 
 def marked(frame: Any) -> dict[str, NDArray[np.bool_]]:
-    """Where `frame` has each of the marks that it has at all."""
+    """For each kind of mark that occurs in `frame`, such as NaN, tell where it does."""
     values, found = drawable(frame), {"masked": np.ma.getmask(frame)}
     if values.dtype.kind == "f" and not np.isfinite(values).all():
         found["NaN"] = np.isnan(values) & ~found["masked"]
@@ -56,35 +56,60 @@ def check_contrast(percentiles: Any) -> None:
         )
 
 
-def contrast_limits(finite: NDArray[Any], percentiles: tuple[float, float]) -> tuple[float, float]:
-    """The values for the two ends of the colour scale. They always differ."""
+def contrast_limits(
+    finite: NDArray[Any], percentiles: tuple[float, float], log: bool = False
+) -> tuple[float, float]:
+    """The values for the two ends of the colour scale. They always differ.
+
+    A logarithmic scale takes its percentiles from the positive values alone.
+    """
+    if log:
+        finite = finite[finite > 0]
     if not finite.size:
-        return 0.0, 1.0
+        return (1.0, 10.0) if log else (0.0, 1.0)
     request = make_request(finite.dtype, percentiles, 100, "nearest", skip_nan=False)
     axes, choice = tuple(range(finite.ndim)), BackendChoice("auto", finite.size)
     low, high = map(float, reduce_block(finite, None, axes, request, choice))
     if low == high:  # sparse counts: nearly everything is background
         low, high = float(finite.min()), float(finite.max())
+    if low == high and log:
+        return max(low / 2, math.ulp(0)), min(high * 2, sys.float_info.max)
     if low == high:
         margin = max(0.5, abs(low) * 1e-6)
         return max(low - margin, -sys.float_info.max), min(high + margin, sys.float_info.max)
     return low, high
 
 
+def logarithm(values: Any) -> NDArray[np.float64]:
+    """To base ten. Zero and negative values, which lie below any such scale, give -inf."""
+    with np.errstate(divide="ignore"):
+        return np.log10(np.maximum(values, 0), dtype=float)
+
+
+def off_the_log_scale(finite: NDArray[Any], is_image: bool) -> list[str]:
+    """A remark on the values that a logarithmic scale cannot show, if there are any."""
+    count = np.count_nonzero(finite <= 0)
+    fate = "drawn in the lowest colour" if is_image else "left out"
+    return [f"{count:,} zero or negative, {fate}"] if count else []
+
+
 def run_length(size: int, most: int) -> int:
-    """How many of `size` elements share a point, so that there are at most `most`."""
+    """Return how many of `size` elements must share a point for there to be at
+    most `most` points."""
     return max(1, math.ceil(size / most))
 
 
-def binning(shape: tuple[int, ...], longest: int) -> tuple[int, ...]:
+def binning(shape: tuple[int, ...], aspect: float, longest: int) -> tuple[int, ...]:
     """How many rows and columns share a pixel, in a picture whose longer side is `longest`."""
-    ratio = aspect_ratio(shape)
-    sides = (longest * min(ratio, 1), longest / max(ratio, 1))
+    sides = (longest * min(aspect, 1), longest / max(aspect, 1))
     return tuple(run_length(size, round(side)) for size, side in zip(shape, sides, strict=True))
 
 
 def binned(image: NDArray[Any], steps: tuple[int, ...]) -> NDArray[np.float64]:
-    """The mean of each box of `steps`. One NaN or infinity takes over its box, and so is seen."""
+    """Average boxes of the shape `steps`.
+
+    One NaN or infinity decides its box, so that it is seen.
+    """
     for step in steps:
         boxes = math.ceil(len(image) / step)
         total = np.zeros((boxes, image.shape[1]))
@@ -109,14 +134,9 @@ def envelope(line: NDArray[Any], step: int) -> tuple[NDArray[np.float64], NDArra
 
 
 def plain(line: NDArray[np.float64]) -> list[float | None]:
-    """`line` for JSON, which has no NaN."""
+    """Convert `line` to a list for JSON, with None in place of NaN and infinity."""
     return np.ma.masked_invalid(line).tolist()
 
 
 def marked_runs(flags: NDArray[np.bool_], step: int) -> NDArray[np.intp]:
     return np.unique(np.flatnonzero(flags) // step)
-
-
-def aspect_ratio(shape: tuple[int, ...]) -> float:
-    """Height over width: square pixels, unless that would leave only a sliver."""
-    return min(max(shape[0] / shape[1], 0.25), 2.0)

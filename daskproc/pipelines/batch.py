@@ -2,35 +2,53 @@
 
 from __future__ import annotations
 
-import glob
 import os
+import re
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path, PurePath
 from typing import Any
 
-from daskproc import engine, readers, saving
+import numpy as np
+
+from daskproc import engine
 from daskproc.display import Displayed, Sheet, Summary
-from daskproc.errors import ArgumentError, DaskprocError, OutputExistsError, ReadError
-from daskproc.export import sink
-from daskproc.export.fields import Fields
-from daskproc.export.frames import frame_fields, sampler_named
-from daskproc.pipelines.checking import Call, load
-from daskproc.pipelines.steps import OUTPUTS, Export, Save, frames_of
-from daskproc.places import is_url, locate, public
-from daskproc.records.destination import WriterOptions
-from daskproc.records.opening import read_records
-from daskproc.sources import Once
-from daskproc.sources.origins import files_behind
+from daskproc.errors import ArgumentError, DaskprocError
+from daskproc.pipelines.calls import Call
+from daskproc.pipelines.checking import INPUT, loaded
+from daskproc.pipelines.outputs import Wanted, Writing
+from daskproc.places import folder_of, is_url, locate, public
+from daskproc.sources import input_files
+from daskproc.storage import Protected
+from daskproc.tomo.sinograms import Sinograms
 
 PathLike = str | os.PathLike[str]
 
 
 @dataclass
 class ScanResult:
-    """What became of one input. `status` is "done", "skipped", "planned" or "failed"."""
+    """What became of one input of a pipeline.
+
+    Attributes
+    ----------
+    input : str
+        The input's path, as it was given.
+    folder : pathlib.Path
+        The folder of its outputs.
+    status : {"done", "skipped", "planned", "failed"}
+        How it ended. It is skipped if all its outputs were up to date, and planned in a dry run.
+    seconds : float
+        How long it took.
+    values : dict of str to float
+        The numbers that named steps have found, such as the centre.
+    plan : JobPlan or None
+        In a dry run, the plan of its job.
+    error : str or None
+        Why it failed, if it did.
+    """
 
     input: str
     folder: Path
@@ -42,18 +60,19 @@ class ScanResult:
 
     @property
     def remark(self) -> str:
-        return self.error or ", ".join(f"{name} {own:g}" for name, own in self.values.items())
+        """The error, or else the values that were found, as one line of text."""
+        return self.error or ", ".join(f"{name} {value:g}" for name, value in self.values.items())
 
 
 class Batch(Displayed, list[ScanResult]):
-    """A `ScanResult` for each input."""
+    """A list with a `ScanResult` for each input of `run`, which shows itself as a table."""
 
     def _summary(self) -> Summary:
-        counts = Counter(own.status for own in self)
+        counts = Counter(result.status for result in self)
         return Summary(", ".join(f"{count} {status}" for status, count in counts.items()), {})
 
     def _panels(self) -> Sequence[Sheet]:
-        width = max(len(own.remark) for own in self)
+        width = max(len(result.remark) for result in self)
         rows = [[r.input, r.status, f"{r.seconds:.1f}", r.remark.ljust(width)] for r in self]
         return [Sheet([["scan", "status", "seconds", ""], *rows])]
 
@@ -71,44 +90,77 @@ def run(
     *,
     settings: Mapping[str, Any] | None = None,
     dry_run: bool = False,
+    resume: bool = False,
     skip_existing: bool = False,
     overwrite: bool = False,
     report: Callable[[ScanResult], object] | None = None,
 ) -> Batch:
-    """Run a pipeline file for each input, into the folder `out/<the input's stem>`.
+    """Run a pipeline for each of some inputs, as one job for each.
 
-    settings: values in place of the file's, such as `{"reconstruct.center": 295}`.
-    dry_run: give each scan's `plan`, and write nothing.
-    skip_existing: keep the outputs that these same steps have made of the same input.
-    overwrite: replace earlier outputs.
-    report: is called with each scan's result, as soon as there is one.
+    Parameters
+    ----------
+    pipeline : str or PathLike
+        The file that lists the steps, or a Savu process list.
+    inputs : str, PathLike or an iterable of them
+        The files or URLs to process.
+    out : str or PathLike
+        The folder for the outputs. Those of each input go into a subfolder that is named after it.
+    settings : dict, optional
+        Values to use in place of the file's, such as ``{"reconstruct.center": 295}``.
+    dry_run : bool, default False
+        Only plan each job, and write nothing.
+    resume : bool, default False
+        Keep the outputs that the same steps have made of the same input, and go on with those that
+        were stopped.
+    skip_existing : bool, default False
+        Another name for `resume`.
+    overwrite : bool, default False
+        Replace earlier outputs. With `resume`, replace only those that are out of date.
+    report : callable, optional
+        It is called with each input's `ScanResult`, as soon as there is one.
 
-    Give a list of each scan's `input`, `folder`, `status`, `seconds`, `values` and `error`. A scan
-    that fails does not stop the others; an error is raised at the end, with that list as `batch`.
+    Returns
+    -------
+    Batch
+        A list with a `ScanResult` for each input.
+
+    Raises
+    ------
+    DaskprocError
+        If any input fails. The others are processed first, and the error has the list as `batch`.
+
+    Examples
+    --------
+    >>> np.save("ramp.npy", np.arange(24.0).reshape(2, 3, 4))
+    >>> with open("grey.yaml", "w") as file:
+    ...     print("daskproc: 1", file=file)
+    ...     print("steps: [rescale, save: grey.tif]", file=file)
+    >>> dp.run("grey.yaml", "ramp.npy", "out")[0].status
+    'done'
+    >>> dp.open("out/ramp/grey.tif").dtype
+    dtype('uint8')
     """
-    if skip_existing and overwrite:
-        raise ArgumentError("existing outputs are either skipped or overwritten, not both")
     if is_url(os.fspath(out)):
         raise ArgumentError("a pipeline writes to a folder, not to a URL")
-    calls = load(pipeline, settings or {})
     given = [inputs] if isinstance(inputs, str | os.PathLike) else list(inputs)
-    places = {locate(own): public(os.fspath(own)) for own in given}
+    places = {locate(path): public(os.fspath(path)) for path in given}
     if not places:
         raise ArgumentError("the list of inputs is empty")
-    batch = Batch()
-    for (place, shown), stem in zip(places.items(), _stems(list(places)), strict=True):
-        result, started = ScanResult(shown, Path(out).expanduser() / stem), time.perf_counter()
-        writer = _Writer(result.folder, set(places), skip_existing, overwrite)
-        try:
-            _run_one(calls, place, writer, result, dry_run)
-        except Exception as error:
-            kind = "" if isinstance(error, DaskprocError) else f"{type(error).__name__}: "
-            result.error = " ".join([f"{kind}{error}", *getattr(error, "__notes__", ())])
-        result.seconds = time.perf_counter() - started
-        batch.append(result)
-        if report:
-            report(result)
-    if failed := [own for own in batch if own.error]:
+    batch, protected = Batch(), Protected(places)
+    with loaded(pipeline, settings or {}) as calls:
+        for (place, shown), stem in zip(places.items(), _stems(list(places)), strict=True):
+            result, started = ScanResult(shown, Path(out).expanduser() / stem), time.perf_counter()
+            writing = Writing(result.folder, protected, resume or skip_existing, overwrite)
+            try:
+                _run_one(calls, place, writing, result, dry_run)
+            except Exception as error:
+                kind = "" if isinstance(error, DaskprocError) else f"{type(error).__name__}: "
+                result.error = " ".join([f"{kind}{error}", *getattr(error, "__notes__", ())])
+            result.seconds = time.perf_counter() - started
+            batch.append(result)
+            if report:
+                report(result)
+    if failed := [result for result in batch if result.error]:
         summary = BatchError(
             f"{len(failed)} of {len(batch)} scans failed; {failed[0].input}: {failed[0].error}"
         )
@@ -118,28 +170,13 @@ def run(
 
 
 def _run_one(
-    calls: list[Call], data: Any, writer: _Writer, result: ScanResult, dry_run: bool
+    calls: list[Call], place: str, writing: Writing, result: ScanResult, dry_run: bool
 ) -> None:
-    named: dict[str, Any] = {}
-    wanted = []
-    for call in calls:
-        try:
-            made = call.run(data, named)
-        except Exception as error:
-            error.add_note(f"({call.step})" if call.step == "open" else f"({call.place})")
-            raise
-        if call.step in OUTPUTS:
-            wanted.append((getattr(writer, call.step), made))
-        elif call.name:
-            named[call.name] = made
-        else:
-            data = made
-    read = files_behind([own.data for _, own in wanted])
-    writer.inputs |= read
-    times = [os.path.getmtime(path) for path in read if os.path.isfile(path)]
-    writer.changed = max((own for own in times if own <= time.time()), default=0)
-    outputs = [output for prepare, own in wanted if (output := prepare(own))]
-    if not outputs:
+    named, wanted = _through_the_steps(calls, place)
+    read = input_files(source for output in wanted for source in output.data._masked)
+    writing = replace(writing, inputs=writing.inputs.with_more(read))
+    outputs = [output.prepare(writing) for output in wanted]
+    if all(output.is_finished for output in outputs):
         result.status = "skipped"
         return
     job = engine.Job(outputs, result.folder.name, list, is_due=not dry_run)
@@ -148,59 +185,56 @@ def _run_one(
         return
     job.compute()
     result.status = "done"
-    for name, own in named.items():
-        if isinstance(source := getattr(own, "_source", None), Once) and source.is_kept:
-            result.values[name] = float(own.compute())
+    for name, data in named.items():
+        numbers = [value for value in data._history.found.values() if isinstance(value, float)]
+        if numbers and not getattr(data, "ndim", 1):
+            result.values[name] = numbers[0]
 
 
-@dataclass
-class _Writer:
-    """Prepares one scan's outputs. It gives None for one that is there already."""
-
-    folder: Path
-    inputs: set[str]
-    skip_existing: bool
-    overwrite: bool
-    changed: float = 0  # when the last of this scan's files was
-
-    def save(self, wanted: Save) -> Any:
-        data, place = wanted.data, os.path.join(self.folder, wanted.path)
-        if self._has(place, data.history, lambda: readers.open(place).history[:-1]):
-            return None
-        given = data if wanted.pattern is None else frames_of(data, wanted.pattern)
-        return saving.prepare(
-            given, place, self.overwrite, self.inputs, levels=wanted.levels, like=wanted.like
-        )
-
-    def export(self, wanted: Export) -> Any:
-        frames = frames_of(wanted.data, wanted.pattern)
-        place, fields = self.folder / wanted.path, frame_fields(frames)
-        sampler = sampler_named(wanted.sample, wanted.num_samples, wanted.seed)
-        history = sink.history_of(Fields(fields), sampler, sampler.count(len(frames)))
-        if self._has(place, history, lambda: read_records(place).history):
-            return None
-        mode = "resume" if self.skip_existing else "overwrite" if self.overwrite else "create"
-        options = WriterOptions(wanted.shards, widen=wanted.widen)
-        return sink.prepare(place, fields, sampler, mode, options)
-
-    def _has(self, place: PathLike, history: list[Any], stored: Callable[[], list[Any]]) -> bool:
-        if not self.skip_existing:
-            return False
+def _through_the_steps(calls: list[Call], place: str) -> tuple[dict[str, Any], list[Wanted]]:
+    """The lazy results that have names, and what is to be written."""
+    named: dict[str, Any] = {}
+    wanted = []
+    current: Any = place
+    for call in [_for_input(calls[0], place), *calls[1:]]:
+        data = named[call.source] if call.source else current
         try:
-            found = stored()
-        except ReadError:  # whatever is there, the sink decides about it
-            return False
-        if [own | {"daskproc": ""} for own in found] != [own | {"daskproc": ""} for own in history]:
-            raise OutputExistsError(
-                f"{place} was made from another input or by other steps, so it is not skipped; "
-                "overwrite it, or choose another folder"
-            )
-        files = Path(place).parent.glob(f"{glob.escape(Path(place).name)}*")
-        if max(map(os.path.getmtime, files), default=self.changed) < self.changed:
-            raise OutputExistsError(
-                f"the input has changed since {place} was made, so it is not skipped; overwrite it"
-            )
-        return True
+            made = call.run(data, partial(_referred_to, named, data))
+        except Exception as error:
+            error.add_note(f"({call.place})" if named else "(open)")
+            raise
+        if isinstance(made, Wanted):
+            wanted.append(made)
+        elif call.name:
+            named[call.name] = made
+        else:
+            current = made
+            named.setdefault(INPUT, made)
+    return named, wanted
+
+
+def _for_input(opening: Call, place: str) -> Call:
+    """The call that opens one input, with that input's `{folder}`, `{name}` and `{stem}`."""
+    path = PurePath(public(place).rstrip("/"))
+    parts = {"folder": str(folder_of(place)), "name": path.name, "stem": path.stem}
+
+    def filled(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(filled, value))
+        if not isinstance(value, str):
+            return value
+        text = re.sub(r"\{(folder|name|stem)\}", lambda found: parts[found[1]], value)
+        return f"${text}" if text.startswith("$") and not value.startswith("$") else text
+
+    return replace(opening, arguments={k: filled(v) for k, v in opening.arguments.items()})
+
+
+def _referred_to(named: Mapping[str, Any], data: Any, name: str) -> Any:
+    """The value of `$name` for a step that works on `data`."""
+    if name in named:
+        return named[name]
+    degrees = Sinograms.of(data).degrees(None)
+    return np.radians(degrees) if name == "radians" else degrees
 
 
 def _stems(places: Sequence[str]) -> list[str]:

@@ -2,89 +2,101 @@
 
 from __future__ import annotations
 
-import difflib
-import inspect
 import itertools
 import os
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
-from pathlib import PurePath
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path, PurePath
 from typing import Any
 
-from daskproc import readers, tomo
-from daskproc.errors import DaskprocError, MissingFileError
+from daskproc import plugins, readers, tomo
+from daskproc.errors import DaskprocError, MissingFileError, warn
 from daskproc.pipelines import document
-from daskproc.pipelines.document import Entries, Items, PipelineError
-from daskproc.pipelines.steps import ON_SCANS, OUTPUTS, STEPS, UFUNCS, function_named
-from daskproc.saving import format_of
+from daskproc.pipelines.calls import Call, refuse
+from daskproc.pipelines.document import VERSION, Entries, Items, PipelineError
+from daskproc.pipelines.outputs import OUTPUTS
+from daskproc.pipelines.savu.process_list import is_process_list
+from daskproc.pipelines.savu.translation import translate
+from daskproc.saving import check_options
+from daskproc.steps import STEPS, Step
+from daskproc.steps.registry import spelt, step_named
 
-VERSION = 1
-
-
-@dataclass
-class Call:
-    """One step, as it is written."""
-
-    step: str
-    function: Callable[..., Any]
-    place: str
-    arguments: dict[str, Any] = field(default_factory=dict)
-    name: str | None = None  # under which later steps find its result
-
-    @property
-    def parameters(self) -> dict[str, inspect.Parameter]:
-        """Without the data."""
-        _, *own = inspect.signature(self.function).parameters.values()
-        return {p.name.rstrip("_"): p for p in own if p.kind is not p.VAR_KEYWORD}
-
-    def give(self, key: str, value: Any, place: str) -> None:
-        known = self.parameters
-        first = next(iter(known.values()), None)
-        if _spelt(key) == "name" and self.step not in ("open", *OUTPUTS):
-            self.name = str(value).removeprefix("$")
-        elif first and first.kind is first.POSITIONAL_ONLY and _spelt(key) not in known:
-            self.arguments.setdefault(first.name, {})[key] = value  # the name of an axis
-        else:
-            key = _one_of(known, key, f"{place}: {self.step} has no argument")
-            if isinstance(known[key].default, bool) and value not in (True, False):
-                raise PipelineError(f"{place}: {key} is true or false, not {value!r}")
-            self.arguments[key] = value
-
-    def run(self, data: Any, named: Mapping[str, Any]) -> Any:
-        given = {self.parameters[key]: _filled(own, named) for key, own in self.arguments.items()}
-        first = [own for p, own in given.items() if p.kind is p.POSITIONAL_ONLY]
-        rest = {p.name: own for p, own in given.items() if p.kind is not p.POSITIONAL_ONLY}
-        return self.function(data, *first, **rest)
+# What `$name` may stand for without a step of that name: the input as it was opened, and the
+# angles of the data that a step works on.
+INPUT, ANGLES = "input", ("angles", "radians")
+_KEYS = ("daskproc", "plugins", "open", "steps")
 
 
-def load(path: str | os.PathLike[str], settings: Mapping[str, Any]) -> list[Call]:
-    """The steps, of which the first opens the input. `settings` maps STEP.KEY to other values."""
-    name = os.fspath(path)
+@contextmanager
+def loaded(path: str | os.PathLike[str], settings: Mapping[str, Any]) -> Iterator[list[Call]]:
+    """The calls of a pipeline or a Savu list, while its plugins are loaded.
+
+    The first call opens the input. `settings` maps STEP.KEY to other values.
+    """
+    name, file = os.fspath(path), Path(path).expanduser().absolute()
+    text: bytes | str
     try:
-        with open(os.path.expanduser(name), "rb") as file:
-            root = document.parse(file.read(document.MOST_BYTES + 1), name)
+        with file.open("rb") as stream:
+            text = stream.read(document.MOST_BYTES + 1)
     except FileNotFoundError:
         raise MissingFileError(f"the pipeline {name} does not exist") from None
+    if is_process_list(str(file)):
+        text, differences = translate(path)
+        name = f"the translation of {name}"
+        for difference in differences:
+            warn(f"this differs from Savu's {difference}")
+    top = _top_level(document.parse(text, name), name)
+    with plugins.loaded_from(_plugin_files(top, file.parent)):
+        yield _checked_calls(top, name, settings)
+
+
+def _top_level(root: Any, name: str) -> Entries:
     if not isinstance(root, Entries):
         raise PipelineError(f"{name} is no pipeline, which has the keys daskproc and steps")
-    top, places = {}, {}
+    top = Entries()
     for key, value in _distinct(root):
-        known = _one_of(["daskproc", "open", "steps"], key, f"{root.places[key]}: there is no key")
-        top[known], places[known] = value, root.places[key]
+        if spelt(key) not in _KEYS:
+            refuse(_KEYS, key, f"{root.places[key]}: there is no key")
+        top[spelt(key)], top.places[spelt(key)] = value, root.places[key]
     if top.get("daskproc") not in (VERSION, str(VERSION)):
         found = f"is in format {top['daskproc']!r}" if "daskproc" in top else "names no format"
         raise PipelineError(f"{name} {found}; this daskproc reads `daskproc: {VERSION}`")
-    if not isinstance(items := top.get("steps"), Items):
-        raise PipelineError(f"{places.get('steps', name)}: steps is a list, each begun with '- '")
-    calls = [_call(*own) for own in zip(items, items.places, strict=True) if own[0] is not None]
-    is_scan = any(call.step in ON_SCANS[1:] for call in calls)
-    opening = Call("open", tomo.open_scan if is_scan else readers.open, places.get("open", name))
-    calls.insert(0, _with_arguments(opening, top.get("open")))
+    if not isinstance(top.get("steps"), Items):
+        place = top.places.get("steps", name)
+        raise PipelineError(f"{place}: steps is a list, each begun with '- '")
+    return top
+
+
+def _plugin_files(top: Entries, folder: Path) -> list[Path]:
+    listed = top.get("plugins") or []
+    names = listed if isinstance(listed, list) else [listed]
+    files = list(dict.fromkeys(folder / os.path.expanduser(str(name)) for name in names))
+    if missing := [file for file in files if not file.is_file()]:
+        raise PipelineError(
+            f"{top.places['plugins']}: there is no file {missing[0]}; plugins lists Python files, "
+            "by their paths from the pipeline's folder"
+        )
+    return files
+
+
+def _checked_calls(top: Entries, name: str, settings: Mapping[str, Any]) -> list[Call]:
+    items = zip(top["steps"], top["steps"].places, strict=True)
+    calls = [_call(item, place) for item, place in items if item is not None]
+    is_scan = any(call.step.scan == "whole" for call in calls)
+    opener = Step(tomo.open_scan if is_scan else readers.open, name="open")
+    calls.insert(
+        0, _with_arguments(Call(opener, top.places.get("open", name), False), top.get("open"))
+    )
+    # A setting may replace a reference by a value, and so leave a step of a sound file unused.
+    references = {name for call in calls for name in call.references()}
     for target, value in settings.items():
         _set(calls, target, value)
-    _check_order(calls, is_scan)
-    _check_outputs([call for call in calls if call.step in OUTPUTS], name)
+    for call in calls:
+        call.check_complete()
+    inputs = _inputs_of_each(calls)
+    _check_scans(calls, inputs, is_scan)
+    _check_outputs([call for call in calls[1:] if not call.is_step], name)
+    _check_all_are_used(calls, inputs, references if settings else set())
     return calls
 
 
@@ -95,18 +107,27 @@ def _call(item: Any, place: str) -> Call:
         given = None
     else:
         raise PipelineError(f"{place}: a step is one name, with its arguments indented below it")
-    if _spelt(item) in UFUNCS:
-        return _with_arguments(Call(_spelt(item), UFUNCS[_spelt(item)], place), given)
-    step = _one_of(STEPS, item, f"{place}: there is no step")
-    return _with_arguments(Call(step, STEPS[step], place), given)
+    try:
+        step = known_step(item)
+    except DaskprocError as error:
+        raise PipelineError(f"{place}: {error}") from None
+    return _with_arguments(Call(step, place, is_step=step not in OUTPUTS.values()), given)
+
+
+def known_step(name: str) -> Step:
+    """The step or output of this name, or an error that suggests the nearest."""
+    if (step := OUTPUTS.get(spelt(name)) or step_named(name)) is None:
+        known = [*OUTPUTS, *(step.name for step in STEPS.everything())]
+        refuse(known, name, "there is no step", plugins.remark_on_broken_plugins())
+    return step
 
 
 def _with_arguments(call: Call, given: Any) -> Call:
     if isinstance(given, Entries):
         for key, value in _distinct(given):
             call.give(key, value, given.places[key])
-    elif given is not None:  # the first argument alone
-        call.give(next(iter(call.parameters), "value"), given, call.place)
+    elif given is not None:
+        call.give_first(given)
     return call
 
 
@@ -118,38 +139,74 @@ def _set(calls: list[Call], target: str, value: Any) -> None:
     if step.isdecimal() and int(step) < len(calls):
         numbers = [int(step)]
     else:
-        step = _one_of({call.step for call in calls}, step, f"{place}: the pipeline has no step")
-        numbers = [number for number, call in enumerate(calls) if call.step == step]
+        numbers = [n for n, call in enumerate(calls) if spelt(call.step.name) == spelt(step)]
+    if not numbers:
+        refuse({call.step.name for call in calls}, step, f"{place}: the pipeline has no step")
     if numbers[1:]:
         choices = " or ".join(".".join([str(number), *keys]) for number in numbers)
         raise PipelineError(f"{place}: there are {len(numbers)} such steps; write {choices}")
-    call = calls[numbers[0]]
+    call, word = calls[numbers[0]], spelt(keys[0])
     if keys[1:]:
-        value = {**(call.arguments.get(_spelt(keys[0])) or {}), ".".join(keys[1:]): value}
+        name = call.parameters[word].name if word in call.parameters else word
+        present = call.arguments.get(name) or call.common.get(name) or {}
+        value = {**present, ".".join(keys[1:]): value}
     call.give(keys[0], value, place)
 
 
-def _check_order(calls: list[Call], is_scan: bool) -> None:
-    names: list[str] = []
+def _inputs_of_each(calls: list[Call]) -> dict[Call, list[Call]]:
+    """For each call, the one whose result it works on, and then those that it refers to."""
+    current, named = calls[0], {INPUT: calls[0]}
+    if references := current.references():
+        raise PipelineError(f"{current.place}: no result such as ${references[0]} exists yet")
+    inputs: dict[Call, list[Call]] = {current: []}
+    for call in calls[1:]:
+        wanted = [name for name in call.references() if name in named or name not in ANGLES]
+        for name in filter(None, [call.source, *wanted]):
+            if name not in named:
+                refuse(named, name, f"{call.place}: no earlier step has the name")
+        inputs[call] = [
+            named[call.source] if call.source else current,
+            *map(named.__getitem__, wanted),
+        ]
+        if call.step.gives_number and not call.name:
+            raise PipelineError(
+                f"{call.place}: {call.step.name} gives a number, so it needs a name, under which a "
+                "later step takes it as $name"
+            )
+        if call.name:
+            named[call.name] = call
+        elif call.is_step:
+            current = call
+    return inputs
+
+
+def _check_scans(calls: list[Call], inputs: dict[Call, list[Call]], is_scan: bool) -> None:
+    gives_scan = {calls[0]: is_scan}
+    for call in calls[1:]:
+        gets_scan, takes = gives_scan[inputs[call][0]], call.step.scan
+        if gets_scan and takes is None:
+            raise PipelineError(f"{call.place}: {call.step.name} must come after normalize")
+        if takes == "whole" and not gets_scan:
+            raise PipelineError(f"{call.place}: {call.step.name} needs the raw scan")
+        gives_scan[call] = gets_scan and takes == "each"
+
+
+def _check_all_are_used(
+    calls: list[Call], inputs: dict[Call, list[Call]], references: set[str]
+) -> None:
+    used = {given for call in calls for given in inputs[call]}
+    used |= {call for call in calls if call.name in references}
     for call in calls:
-        for key, own in call.parameters.items():
-            if own.default is own.empty and key not in call.arguments:
-                raise PipelineError(f"{call.place}: {call.step} needs the argument {key}")
-        for wanted in _references(call.arguments):
-            if wanted not in names:
-                _refuse(names, wanted, f"{call.place}: no earlier step has the name")
-        if call.step not in ("open", "remove_zingers") and is_scan != (call.step in ON_SCANS):
-            order = "must come after normalize" if is_scan else "needs the raw scan"
-            raise PipelineError(f"{call.place}: {call.step} {order}")
-        is_scan &= bool(call.name) or call.step not in ON_SCANS[1:]
-        if call.step == "find_center" and not call.name:
-            raise PipelineError(f"{call.place}: find_center needs a name, for `center: $name`")
-        if call.step == "map":
-            try:
-                function_named(call.arguments["function"])
-            except DaskprocError as error:
-                raise PipelineError(f"{call.place}: {error}") from None
-        names += [call.name] if call.name else []
+        if call.is_step and call not in used:
+            reason = (
+                f"its name sets it aside, and no later step takes ${call.name}; to apply the step, "
+                "leave the name out"
+                if call.name
+                else "no save or export comes after it"
+            )
+            raise PipelineError(
+                f"{call.place}: the result of {call.step.name} goes nowhere, because {reason}"
+            )
 
 
 def _check_outputs(outputs: list[Call], name: str) -> None:
@@ -159,58 +216,24 @@ def _check_outputs(outputs: list[Call], name: str) -> None:
     for call in outputs:
         text = call.arguments["path"]
         path = PurePath(str(text).casefold())
-        is_name = isinstance(text, str) and path.parts and not _references(text)
-        if not is_name or path.is_absolute() or ".." in path.parts:
+        is_name = isinstance(text, str) and path.parts and (text[0] != "$" or text[:2] == "$$")
+        if not is_name or path.anchor or ".." in path.parts:
             raise PipelineError(f"{call.place}: {text!r} must be a name inside the scan's folder")
-        try:
-            _ = call.step == "save" and format_of(text)
-        except DaskprocError as error:
-            raise PipelineError(f"{call.place}: {error}") from None
+        if call.step.name == "save":
+            try:
+                check_options(text, call.arguments.keys() - call.step.parameters.keys())
+            except DaskprocError as error:
+                raise PipelineError(f"{call.place}: {error}") from None
         paths.append((path.parts, call.place))
     for (outer, first), (inner, second) in itertools.pairwise(sorted(paths)):
         if inner[: len(outer)] == outer:
             raise PipelineError(f"{second}: this output is, or lies in, that of {first}")
 
 
-def _spelt(name: str) -> str:
-    return re.sub(r"[-\s]+", "_", name.strip().lower()).replace("centre", "center")
-
-
 def _distinct(entries: Entries) -> Iterator[tuple[str, Any]]:
     seen = set()
     for key, value in entries.items():
-        if _spelt(key) in seen:
+        if spelt(key) in seen:
             raise PipelineError(f"{entries.places[key]}: {key} is given twice")
-        seen.add(_spelt(key))
+        seen.add(spelt(key))
         yield key, value
-
-
-def _one_of(known: Iterable[str], given: str, complaint: str) -> str:
-    word = _spelt(given).replace("normalise", "normalize")
-    if word not in known:
-        _refuse(known, given, complaint)
-    return word
-
-
-def _refuse(known: Iterable[str], given: str, complaint: str) -> None:
-    near = difflib.get_close_matches(_spelt(given), known := sorted(known), 1, 0.5)
-    hint = f"did you mean {near[0]}?" if near else f"there are: {', '.join(known) or 'none'}"
-    raise PipelineError(f"{complaint} {given!r}; {hint}")
-
-
-def _references(value: Any) -> list[str]:
-    if isinstance(value, dict | list):
-        inner = value.values() if isinstance(value, dict) else value
-        return [name for own in inner for name in _references(own)]
-    return [value[1:]] if isinstance(value, str) and re.match(r"\$[^$]", value) else []
-
-
-def _filled(value: Any, named: Mapping[str, Any]) -> Any:
-    """With results in place of `$name`, and `$` in place of a leading `$$`."""
-    if isinstance(value, dict):
-        return {key: _filled(own, named) for key, own in value.items()}
-    if isinstance(value, list):
-        return [_filled(own, named) for own in value]
-    if _references(value):
-        return named[value[1:]]
-    return value[1:] if isinstance(value, str) and value.startswith("$$") else value

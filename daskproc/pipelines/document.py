@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import json
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -11,11 +12,12 @@ import yaml
 
 from daskproc.errors import ArgumentError
 
+VERSION = 1  # of the format, which a pipeline gives as `daskproc: 1`
 MOST_BYTES = 256 << 10
 _MOST_VALUES, _DEEPEST = 100_000, 20  # once aliases are expanded
 _TAG = "tag:yaml.org,2002:"
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
-_FLOAT = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|\.?inf)|\.?nan", re.ASCII)
+_FLOAT = re.compile(r"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|\.?inf)|\.?nan", re.ASCII)
 
 
 class PipelineError(ArgumentError):
@@ -55,9 +57,23 @@ def parse(text: bytes | str, name: str) -> Any:
     return root and _value(root, name, 0, itertools.count())
 
 
+def as_text(value: Any) -> str:
+    """JSON values on one line, as `parse` reads them back."""
+    if isinstance(value, dict):
+        pairs = (f"{as_text(key)}: {as_text(item)}" for key, item in value.items())
+        return f"{{{', '.join(pairs)}}}"
+    if isinstance(value, list):
+        return f"[{', '.join(map(as_text, value))}]"
+    is_word = isinstance(value, str) and re.fullmatch(r"[A-Za-z_$/][\w./$-]*", value, re.ASCII)
+    if is_word and _plain(value) == value:
+        return value
+    # JSON would write a letter beyond the first 65536 as two halves, which YAML does not join.
+    return json.dumps(value, ensure_ascii=not str(value).isprintable())
+
+
 def _value(node: yaml.Node, name: str, depth: int, count: Iterator[int]) -> Any:
-    def place(own: yaml.Node) -> str:
-        return f"{name}, line {own.start_mark.line + 1}"
+    def place(part: yaml.Node) -> str:
+        return f"{name}, line {part.start_mark.line + 1}"
 
     if depth > _DEEPEST or next(count) > _MOST_VALUES:
         raise PipelineError(
@@ -69,12 +85,12 @@ def _value(node: yaml.Node, name: str, depth: int, count: Iterator[int]) -> Any:
         return node.value if node.style else _plain(node.value)
     if isinstance(node, yaml.SequenceNode):
         items = Items()
-        items += (_value(own, name, depth + 1, count) for own in node.value)
+        items += (_value(child, name, depth + 1, count) for child in node.value)
         items.places = list(map(place, node.value))
         return items
     entries, written = Entries(), set()
-    for key, own in node.value:
-        value = _value(own, name, depth + 1, count)
+    for key, child in node.value:
+        value = _value(child, name, depth + 1, count)
         if key.tag == f"{_TAG}merge" and isinstance(value, Entries):
             entries.places = value.places | entries.places
             entries.update(value | entries)

@@ -10,18 +10,21 @@ import itertools
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from threading import Condition
 from typing import Any
 
 import numpy as np
+from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 
 from daskproc.checksums import crc32
 from daskproc.errors import ReadError
 from daskproc.readers.handles import BATCH_BYTES
-from daskproc.readers.recent import Recent
 
 Index = tuple[int, ...]
 Box = tuple[slice, ...]
+
+_KEPT_BYTES = 64 << 20  # of tables, in each process
 
 
 def checksum(values: NDArray[Any]) -> int:
@@ -57,7 +60,7 @@ class CheckedStore:
     """A store that gives only what was saved. Its table is too long to send with each task."""
 
     stored: Any
-    grain: Index
+    storage_chunk: Index
     path: str
     find: Any  # a function and its arguments, which give the `Checks` in any process
     table_checksum: int
@@ -69,7 +72,7 @@ class CheckedStore:
         if not fits or stored.dtype.newbyteorder("<").str != checks.dtype:
             raise ReadError(f"{path} is damaged: its shape or type is not what was saved")
         store = cls(stored, cell, path, find, crc32(checks.table))
-        _tables.get(store, lambda: checks.table)
+        _table_of(store, checks.table)
         return store
 
     @property
@@ -86,11 +89,11 @@ class CheckedStore:
 
     def read(self, box: Box) -> NDArray[Any]:
         wanted = [range(size)[part] for size, part in zip(self.shape, box, strict=True)]
-        axes = list(zip(wanted, self.grain, self.shape, strict=True))
+        axes = list(zip(wanted, self.storage_chunk, self.shape, strict=True))
         if all(_is_whole_cells(*axis) for axis in axes):
             return self._read_cells(tuple(slice(part[0], part[-1] + 1, 1) for part in wanted))
         out = np.empty(tuple(map(len, wanted)), self.dtype)
-        room, cuts = BATCH_BYTES // (math.prod(self.grain) * out.itemsize), []
+        room, cuts = BATCH_BYTES // (math.prod(self.storage_chunk) * out.itemsize), []
         for part, side, size in reversed(axes):  # small cells that are neighbours share a read
             needed = part[-1] // side - part[0] // side + 1
             most = max(1, min(room, needed)) if part.step <= side else 1
@@ -103,11 +106,15 @@ class CheckedStore:
 
     def _read_cells(self, box: Box) -> NDArray[Any]:
         values = self.stored.read(box)
-        table = np.frombuffer(_tables.get(self, self._look_again), "<u4")
-        table = table.reshape(grid(self.shape, self.grain))
-        for index, part in cells(tuple(axis.start for axis in box), values.shape, self.grain):
+        table = np.frombuffer(_table_of(self), "<u4")
+        table = table.reshape(grid(self.shape, self.storage_chunk))
+        for index, part in cells(
+            tuple(axis.start for axis in box), values.shape, self.storage_chunk
+        ):
             if checksum(values[part]) != table[index]:
-                corner = tuple(at * side for at, side in zip(index, self.grain, strict=True))
+                corner = tuple(
+                    at * side for at, side in zip(index, self.storage_chunk, strict=True)
+                )
                 raise ReadError(
                     f"{self.path} is corrupt, or was changed after it was saved: the values from "
                     f"{corner} on do not match their checksum; restore it, or save it again"
@@ -122,7 +129,13 @@ class CheckedStore:
         return checks.table
 
 
-_tables: Recent[CheckedStore, bytes] = Recent(64 << 20, lambda table: 2048 + len(table))
+@cached(
+    LRUCache(_KEPT_BYTES, lambda table: min(2048 + len(table), _KEPT_BYTES)),
+    key=lambda store, known=None: store,
+    condition=Condition(),
+)
+def _table_of(store: CheckedStore, known: bytes | None = None) -> bytes:
+    return store._look_again() if known is None else known
 
 
 def _is_whole_cells(wanted: range, side: int, size: int) -> bool:

@@ -73,26 +73,41 @@ class Coding:
             factors["before"] = numbers("offset")[0]
         if not np.isfinite(list(factors.values())).all():
             raise ReadError(f"{where} has a scale or offset that is not finite; try decode=False")
-        own = cls(stored, stored).scaled(**factors)
+        coding = cls(stored, stored).scaled(**factors)
         limits = numbers("valid_range", 2) or [
             *(numbers("valid_min", 1) or [np.float64(-math.inf)]),
             *(numbers("valid_max", 1) or [np.float64(math.inf)]),
         ]
-        is_packed = stored.kind in "iu" and own.dtype != stored and own.scale
-        if is_packed and all(limit.dtype.kind == "f" for limit in limits):  # in unpacked units
-            limits = sorted(
-                np.round((np.array(limits, float) - own.after) / own.scale - own.before, 2)
-            )
+        is_packed = stored.kind in "iu" and coding.dtype != stored and coding.scale
+        if is_packed and all(limit.dtype.kind == "f" for limit in limits):
+            limits = coding._limits_as_stored(limits, numbers("actual_range"))
         marks = numbers("_FillValue") + numbers("missing_value")
-        return own.without(map(as_stored, marks), *map(as_stored, limits))
+        return coding.without(map(as_stored, marks), *map(as_stored, limits))
+
+    def _limits_as_stored(self, limits: list[Any], actual_range: list[Any]) -> list[Any]:
+        """CF has limits in stored units, but some files give floats in unpacked ones.
+
+        That shows in limits that no stored value can equal, or in an `actual_range`, which is in
+        unpacked units, that lies within them.
+        """
+        packed = sorted(
+            np.round((np.array(limits, float) - self.after) / self.scale - self.before, 2)
+        )
+
+        def can_be_stored(ends: Iterable[Any]) -> bool:
+            return all(_can_hold(self.stored, end) for end in ends if math.isfinite(end))
+
+        is_within = actual_range and all(limits[0] <= end <= limits[1] for end in actual_range)
+        is_unpacked = is_within and can_be_stored(np.trunc(packed))
+        return packed if is_unpacked or not can_be_stored(limits) else limits
 
     def scaled(self, **factors: Any) -> Coding:
         """The type is xarray's: float32 only where the factors and the stored values fit it."""
-        own = replace(self, **factors)
-        if (own.before, own.scale, own.after) == (0, 1, 0):
+        scaled = replace(self, **factors)
+        if (scaled.before, scaled.scale, scaled.after) == (0, 1, 0):
             return self
         is_narrow = "scale" in factors and all(f.dtype == "f4" for f in factors.values())
-        return replace(own, dtype=np.promote_types(self.stored, "f4" if is_narrow else "f8"))
+        return replace(scaled, dtype=np.promote_types(self.stored, "f4" if is_narrow else "f8"))
 
     def without(self, marks: Iterable[Any], least: Any = -math.inf, most: Any = math.inf) -> Coding:
         """With more that is no measurement."""
@@ -155,8 +170,8 @@ def without_values(data: Data, given: Any) -> Data:
     marks = [mark for mark in marks if mark == mark or stored.dtype.kind in "fc"]
     if not marks:
         return data
-    mask = masks.either(data.shape, data._mask, masks.holding(stored, marks))
-    return data._with(Masked(data._source, mask), data._step("mask_value", values=marks))
+    mask = masks.either(data.shape, data._mask_source, masks.holding(stored, marks))
+    return data._with(Masked(data._source, mask))
 
 
 def _can_hold(dtype: np.dtype[Any], mark: Any) -> bool:

@@ -7,24 +7,14 @@ import os
 import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
 
 from daskproc.errors import DaskprocError, MissingFileError, ReadError
+from daskproc.fingerprints import Input, NoFingerprintError
 from daskproc.places import Url
+from daskproc.stamps import changed_at
 
 ZARR_MARKERS = ("zarr.json", ".zarray", ".zgroup")
-
-
-def beside(path: Path, purpose: str) -> Path:
-    """A hidden name beside an output, which is its own and is never too long."""
-    digest = hashlib.sha256(os.fsencode(path.name)).hexdigest()[:16]
-    return path.parent / f".daskproc-{purpose}-{digest}"
-
-
-def set_aside(path: Path) -> Path:
-    """Where a folder is between the two renames that replace it, if the system needs two."""
-    return beside(path, "replaced")
 
 
 @contextmanager
@@ -49,6 +39,8 @@ class Stamp:
     inode: int
     server: str  # some network file systems number their inodes differently on each machine
     may_grow: bool = False
+    # When its contents or its status last changed. Unlike `version`, no program can set this.
+    changed: int = field(default=0, compare=False)
 
     @classmethod
     def of(cls, path: str, may_grow: bool = False) -> Stamp:
@@ -61,9 +53,15 @@ class Stamp:
             status = os.stat(path)
         except FileNotFoundError:
             raise MissingFileError(f"{path} does not exist any more") from None
-        return cls(
-            path, status.st_size, status.st_mtime_ns, status.st_ino, platform.node(), may_grow
-        )
+        size, modified, changed = status.st_size, status.st_mtime_ns, changed_at(path, status)
+        return cls(path, size, modified, status.st_ino, platform.node(), may_grow, changed)
+
+    def __fingerprint__(self) -> object:
+        if not isinstance(self.path, Url):
+            return Input((self.path, self.size, self.version, self.changed, self.may_grow))
+        if not self.path.has_versions():
+            raise NoFingerprintError(f"the server of {self.path} gives no ETag")
+        return Input((str(self.path), self.size, self.version, self.server))
 
     def __dask_tokenize__(self) -> object:
         return str(self.path), self.size, self.version  # the same on every machine

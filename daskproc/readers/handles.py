@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import io
 import os
-import weakref
 from collections.abc import Iterable
+from contextlib import suppress
+from threading import Condition
 from typing import Any
+
+from cachetools import LRUCache, cached
 
 from daskproc.places import Url, each
 from daskproc.readers.files import Stamp
-from daskproc.readers.recent import Recent
+from daskproc.storage.reading import Reader
 
 Run = tuple[int, int, int]  # its offset in the file, and its start and end in a buffer
 
@@ -20,6 +23,7 @@ BATCH_BYTES = 1 << 20
 # A request takes as long as the first of these does to arrive. One asks for up to the second.
 _GAP_BYTES, _REQUEST_BYTES = 64 << 10, 4 << 20
 _BLOCK_BYTES = 64 << 10
+_KEPT_FILE_BYTES = 64 << 20  # of files from servers that send no parts
 
 
 class LocalHandle:
@@ -28,53 +32,73 @@ class LocalHandle:
     batch_bytes = BATCH_BYTES
 
     def __init__(self, path: str) -> None:
-        self._descriptor = os.open(path, os.O_RDONLY)
-        self._can_tell_cached = hasattr(os, "RWF_NOWAIT")
-        weakref.finalize(self, os.close, self._descriptor)
-
-    def fileno(self) -> int:
-        return self._descriptor
+        self._file = Reader(path)
+        self.descriptor = self._file.descriptor
 
     def is_deleted(self) -> bool:
         try:
-            return os.fstat(self._descriptor).st_nlink == 0
+            return self.descriptor is not None and os.fstat(self.descriptor).st_nlink == 0
         except OSError:  # NFS says so with a stale handle
             return True
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
-        done = os.preadv(self._descriptor, (buffer,), offset)
-        while done < len(buffer):
-            count = os.preadv(self._descriptor, (buffer[done:],), offset + done)
-            if not count:
-                raise OSError(f"the file is truncated before byte {offset + len(buffer)}")
-            done += count
+        if self._file.read_into(offset, buffer) < len(buffer):
+            raise OSError(f"the file is truncated before byte {offset + len(buffer)}")
 
     read_metadata = read_into
 
-    def read_if_cached(self, buffer: memoryview, offset: int) -> bool:
-        """Read, unless that is known to mean a wait for the disk. Say whether it was done."""
-        if self._can_tell_cached:
-            try:
-                return os.preadv(self._descriptor, (buffer,), offset, os.RWF_NOWAIT) == len(buffer)
-            except BlockingIOError:
-                return False
-            except OSError:  # not on this file system
-                self._can_tell_cached = False
-        self.read_into(buffer, offset)
-        return True
+    def read_runs(self, runs: Iterable[Run], out: memoryview) -> None:
+        runs = list(runs)
+        done = self._file.read_runs((offset, out[begin:end]) for offset, begin, end in runs)
+        if done < sum(end - begin for _, begin, end in runs):
+            raise OSError(f"the file is truncated before byte {max(map(_end, runs))}")
+
+    def read_cached(self, runs: Iterable[Run], out: memoryview) -> list[Run]:
+        """Read the runs that need no wait for the disk, and return the others.
+
+        Only Linux tells them apart, and not on every file system. Elsewhere all are read.
+        """
+        runs, descriptor = list(runs), self.descriptor
+        if descriptor is not None and hasattr(os, "RWF_NOWAIT"):
+            with suppress(OSError):
+                return [run for run in runs if not _read_if_cached(descriptor, run, out)]
+        self.read_runs(runs, out)
+        return []
 
     def fetch_soon(self, offset: int, size: int) -> None:
-        os.posix_fadvise(self._descriptor, offset, size, os.POSIX_FADV_WILLNEED)
+        assert self.descriptor is not None
+        os.posix_fadvise(self.descriptor, offset, size, os.POSIX_FADV_WILLNEED)
+
+
+def _read_if_cached(descriptor: int, run: Run, out: memoryview) -> bool:
+    offset, begin, end = run
+    try:
+        return os.preadv(descriptor, (out[begin:end],), offset, os.RWF_NOWAIT) == end - begin
+    except BlockingIOError:
+        return False
 
 
 class RemoteHandle:
     batch_bytes = 32 << 20  # all of which is asked for at once
+    descriptor = None
 
     def __init__(self, file: Stamp) -> None:
         assert isinstance(file.path, Url)
         self._file, self._url, self._whole = file, file.path, None
-        if file.size > 1 and not _ranged.get(file.server, file.path.serves_ranges):
-            self._whole = _unranged.get(file, lambda: self._url.read_whole(file.size))
+        if file.size > 1 and not self._serves_ranges():
+            self._whole = self._whole_file()
+
+    @cached(LRUCache(64), key=lambda self: self._file.server, condition=Condition())
+    def _serves_ranges(self) -> bool:
+        return self._url.serves_ranges()
+
+    @cached(
+        LRUCache(_KEPT_FILE_BYTES, lambda whole: min(len(whole), _KEPT_FILE_BYTES)),
+        key=lambda self: self._file,
+        condition=Condition(),
+    )
+    def _whole_file(self) -> bytes:
+        return self._url.read_whole(self._file.size)
 
     def read_into(self, buffer: memoryview, offset: int) -> None:
         self.read_runs([(offset, 0, len(buffer))], buffer)
@@ -110,11 +134,14 @@ class RemoteHandle:
 
         each(fetch, requests)
 
+    @cached(
+        LRUCache(16 << 20, len),
+        key=lambda self, number: (self._file, number),
+        condition=Condition(),
+    )
     def _block(self, number: int) -> bytes:
-        start, key = number * _BLOCK_BYTES, (self._file, number)
-        # It is fetched outside the cache's lock, so that threads need not queue.
-        block = _blocks.find(key) or self._read(start, min(start + _BLOCK_BYTES, self._file.size))
-        return _blocks.get(key, lambda: block)
+        start = number * _BLOCK_BYTES
+        return self._read(start, min(start + _BLOCK_BYTES, self._file.size))
 
     def _read(self, start: int, stop: int) -> bytes:
         if stop > self._file.size:
@@ -128,22 +155,23 @@ def _end(run: Run) -> int:
 
 Handle = LocalHandle | RemoteHandle
 
-_ranged: Recent[str, bool] = Recent(64)
-_unranged: Recent[Stamp, bytes] = Recent(64 << 20, len)
-_blocks: Recent[tuple[Stamp, int], bytes] = Recent(16 << 20, len)
-_handles: Recent[Stamp, LocalHandle] = Recent(MAX_OPEN_FILES)
+_handles: LRUCache[Stamp, LocalHandle] = LRUCache(MAX_OPEN_FILES)
+_handles_in_use = Condition()
+
+
+@cached(_handles, key=lambda file: file, condition=_handles_in_use)
+def _kept_handle(file: Stamp) -> LocalHandle:
+    with _handles_in_use:
+        for known in [known for known, opened in _handles.items() if opened.is_deleted()]:
+            del _handles[known]  # or its disk space would stay in use
+    return LocalHandle(file.path)
 
 
 def handle(file: Stamp, is_kept: bool = True) -> Handle:
     """The files of a long stack are not kept open: they would push out every other one."""
     if isinstance(file.path, Url):
         return RemoteHandle(file)
-
-    def open_anew() -> LocalHandle:
-        _handles.drop(LocalHandle.is_deleted)  # or their disk space would stay in use
-        return LocalHandle(file.path)
-
-    return _handles.get(file, open_anew) if is_kept else LocalHandle(file.path)
+    return _kept_handle(file) if is_kept else LocalHandle(file.path)
 
 
 class Stream(io.RawIOBase):
@@ -159,7 +187,11 @@ class Stream(io.RawIOBase):
     seekable = readable
 
     def fileno(self) -> int:
-        return self._handle.fileno() if isinstance(self._handle, LocalHandle) else super().fileno()
+        """tifffile looks for the other files of a set only if this succeeds. So a local file has
+        an answer on Windows too, where it is not kept open."""
+        if isinstance(self._handle, RemoteHandle):
+            return super().fileno()
+        return -1 if self._handle.descriptor is None else self._handle.descriptor
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._position = offset + (0, self._position, self._size)[whence]

@@ -2,40 +2,44 @@
 
 It is strict JSON, kept under the name `KEY`: as an attribute of a Zarr array, as text in an
 attribute of an HDF5 dataset, and in the JSON ImageDescription of a TIFF stack's first page.
-Since version 2 it holds the checksums of the values, and a `seal`: a checksum of itself.
+Since version 2 it holds the checksums of the values, and a `seal`: a checksum of itself. Version 3
+has coordinates of any rank, and the fingerprint of the job that wrote it.
 """
 
 from __future__ import annotations
 
 import base64
 import json
-import math
+import operator
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from daskproc.data import Coordinate, Data, default_dims
-from daskproc.data.history import Step, restored
+from daskproc.data import Coords, Data, default_dims
 from daskproc.errors import ArgumentError, ReadError, warn
 from daskproc.ops.masks import Masked
 from daskproc.patterns import Pattern, named_patterns
-from daskproc.readers import limits
+from daskproc.readers import limits, stored_coords
 from daskproc.readers.checked import Checks
 from daskproc.readers.decoding import CODING, Coding
 from daskproc.sources import elementwise
+from daskproc.steps.history import HistoryEntry, restored
+from daskproc.steps.recording import NOTE
+
+if TYPE_CHECKING:
+    from xarray import Variable
 
 KEY = "daskproc"
-VERSION = 2
+VERSION = 3
 _KEYS_OF_VERSION_1 = {"version", "order", "shape", "dims", "coords", "patterns"}
-_OF_THE_FORMAT = {KEY, "axes", "signal", "target", "primary", "napimount", "coordinates", "dtype"}
-_OF_THE_FORMAT |= {"CLASS", "NAME", "DIMENSION_LABELS", "_ARRAY_DIMENSIONS", "_Netcdf4Dimid"}
-_OF_THE_FORMAT |= {"_Netcdf4Coordinates", "daskproc_level"}
-_TEXT_BYTES = 256  # of memory for each value of a coordinate, however short its text
+OF_THE_FORMAT = {KEY, "axes", "signal", "target", "primary", "napimount", "coordinates", "dtype"}
+OF_THE_FORMAT |= {"CLASS", "NAME", "DIMENSION_LABELS", "_ARRAY_DIMENSIONS", "_Netcdf4Dimid"}
+OF_THE_FORMAT |= {"_Netcdf4Coordinates", "daskproc_level"}
 
 
 @dataclass(frozen=True)
@@ -44,12 +48,13 @@ class Description:
 
     shape: tuple[int, ...]
     dims: tuple[str, ...]
-    coords: dict[str, Coordinate] = field(default_factory=dict)
+    coords: dict[str, Variable] = field(default_factory=dict)
     patterns: dict[str, Pattern] = field(default_factory=dict)
     attrs: dict[str, Any] = field(default_factory=dict)
-    history: Step | None = None
+    history: HistoryEntry | None = None
     fill_value: float | None = None  # what stands for a masked element
     is_bool: bool = False  # but stored as bytes, to leave room for that
+    narrower_dtype: np.dtype[Any] | None = None  # the data's, if it is stored in a wider one
 
     def of(self, given: Masked, name: str | None, coding: Coding | None) -> Data:
         """The data, which with a `coding` is decoded."""
@@ -60,18 +65,19 @@ class Description:
         values, mask = given
         if coding and self.is_bool:
             values = elementwise(partial(np.equal, 1), [values], bool)
-        return Data(
-            values, self.dims, self.coords, self.patterns, name, mask, self.attrs, self.history
-        )
+        if coding and (dtype := self.narrower_dtype) is not None:
+            values = elementwise(operator.methodcaller("astype", dtype), [values], dtype)
+        labels = self.dims, Coords(self.coords), self.patterns, name
+        return Data(values, *labels, mask, self.attrs, self.history)
 
     def with_attrs(self, attrs: Mapping[str, Any], is_decoded: bool) -> Description:
         """With the array's attributes in the file, but for those that belong to the format."""
-        left_out = _OF_THE_FORMAT | (CODING if is_decoded else set())
-        own = {key: value for key, value in attrs.items() if key not in left_out}
+        left_out = OF_THE_FORMAT | (CODING if is_decoded else set())
+        found = {key: value for key, value in attrs.items() if key not in left_out}
         return replace(
             self,
             attrs=self.attrs
-            | {k: v for k, v in own.items() if k not in self.attrs or k == "units"},
+            | {k: v for k, v in found.items() if k not in self.attrs or k == "units"},
         )
 
     def renamed(self, dims: tuple[str, ...]) -> Description:
@@ -81,9 +87,7 @@ class Description:
                 f"shape {self.shape} needs {len(self.shape)} axis names, not {dims}"
             )
         new: dict[int | str, str] = dict(zip(self.dims, dims, strict=True))
-        coords = {
-            new.get(name, name): replace(c, dim=new[c.dim]) for name, c in self.coords.items()
-        }
+        coords = dict(Coords(self.coords).renamed(dict(zip(self.dims, dims, strict=True))))
         patterns = {
             name: Pattern(
                 [new.get(axis, axis) for axis in p.core],
@@ -110,21 +114,22 @@ def describe(data: Data, order: Sequence[int] | None = None) -> dict[str, Any]:
         **({} if order is None else {"order": list(order)}),
         "shape": [int(data.shape[axis]) for axis in axes],
         "dims": [data.dims[axis] for axis in axes],
-        "coords": {name: _encode(coord) for name, coord in data._coords.items()},
+        "coords": {name: stored_coords.encoded(coord) for name, coord in data._coords.items()},
         "patterns": {
             name: {"core": list(p.core), "slices": None if p.slices is None else list(p.slices)}
             for name, p in data.patterns.items()
         },
-        "attrs": json.loads(json.dumps(data.attrs, default=_listed), parse_constant=str),
+        "attrs": stored_coords.as_json(data.attrs),
         "history": data.history,
     }
 
 
-def sealed(description: dict[str, Any], checks: Checks) -> dict[str, Any]:
+def sealed(description: dict[str, Any], checks: Checks | None = None) -> dict[str, Any]:
     """What is stored. The length of its text does not depend on the values in the table."""
-    table = base64.b64encode(checks.table).decode()
-    own = {"dtype": checks.dtype, "cell": list(checks.cell), "crc32": table}
-    stored = {"version": VERSION, **description, **own}
+    stored = {"version": VERSION, **description}
+    if checks:
+        table = base64.b64encode(checks.table).decode()
+        stored |= {"dtype": checks.dtype, "cell": list(checks.cell), "crc32": table}
     return {**stored, "seal": _seal(stored)}
 
 
@@ -158,24 +163,30 @@ def restore(stored: dict[str, Any], path: str) -> Description:
     with _decoding(path):
         shape, dims = _sizes(stored["shape"]), tuple(stored["dims"])
         sizes = dict(zip(dims, shape, strict=True))
-        _check_coordinates(list(stored["coords"].values()), sizes)
-        coords = {
-            name: Coordinate(c["dim"], np.array(c["values"], np.dtype(c["dtype"])), c["units"])
-            for name, c in stored["coords"].items()
-        }
+        coords = stored_coords.decoded(stored["coords"], sizes)
         patterns = {name: Pattern(p["core"], p["slices"]) for name, p in stored["patterns"].items()}
         named_patterns(tuple(sizes), patterns)
-        fill = stored.get("fill_value")
+        fill, narrower = stored.get("fill_value"), stored.get("narrower_dtype")
         return Description(
             shape,
             dims,
             coords,
             patterns,
             attrs=dict(stored.get("attrs", {})),
-            history=restored(stored.get("history", [])),
+            history=history_in(stored),
             fill_value=float(fill) if isinstance(fill, str) else fill,
             is_bool=bool(stored.get("is_bool")),
+            narrower_dtype=np.dtype(narrower) if narrower else None,
         )
+
+
+def history_in(stored: Mapping[str, Any]) -> HistoryEntry | None:
+    """The stored history, below a note of the output's fingerprint for the entry that opens it."""
+    history = restored(stored.get("history", []))
+    if not stored.get("fingerprint"):
+        return history
+    notes = {"fingerprint": str(stored["fingerprint"])}
+    return HistoryEntry(NOTE, notes, list(filter(None, [history])))
 
 
 def restore_for(
@@ -221,44 +232,3 @@ def _sizes(listed: Any) -> tuple[int, ...]:
     if len(listed) > limits.MAX_AXES or not all(type(n) is int and n > 0 for n in listed):
         raise ValueError(f"a shape is not a list of up to {limits.MAX_AXES} lengths")
     return tuple(listed)
-
-
-def _check_coordinates(coords: list[dict[str, Any]], sizes: dict[str, int]) -> None:
-    """Before any is made, since a type such as "<U20000000" asks for any amount of memory."""
-    needed, allowed = 0, limits.FREE_BYTES
-    for coord in coords:
-        values = coord["values"]
-        dtype = np.dtype(coord["dtype"])
-        is_flat = isinstance(values, list) and list not in set(map(type, values))
-        if not is_flat or len(values) != sizes[coord["dim"]] or dtype.hasobject or dtype.shape:
-            raise ValueError("a coordinate does not fit its axis")
-        longest = 0 if dtype.itemsize else max(len(str(value)) for value in values)
-        needed += len(values) * (dtype.itemsize or 4 * longest)
-        allowed += len(values) * _TEXT_BYTES + 16 * sum(len(v) for v in values if type(v) is str)
-    if needed > allowed:
-        raise ValueError(f"its coordinates declare {needed:,} bytes, and may take {allowed:,}")
-
-
-def _listed(value: Any) -> Any:
-    """An attribute for which JSON has no type of its own."""
-    is_plain = isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biufUO"
-    return (
-        value.tolist()
-        if is_plain
-        else value.decode(errors="replace")
-        if isinstance(value, bytes)
-        else str(value)
-    )
-
-
-def _encode(coord: Coordinate) -> dict[str, Any]:
-    values = coord.values.astype(str) if coord.values.dtype.kind in "OT" else coord.values
-    if values.dtype.kind in "biu":
-        items = values.tolist()
-    elif values.dtype.kind in "mM":
-        items = values.astype(np.int64).tolist()
-    elif values.dtype.kind == "f" and values.itemsize <= 8:
-        items = [v if math.isfinite(v) else str(v) for v in values.tolist()]  # JSON has no NaN
-    else:
-        items = values.astype(str).tolist()
-    return {"dim": coord.dim, "units": coord.units, "dtype": values.dtype.str, "values": items}

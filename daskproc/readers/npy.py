@@ -2,54 +2,30 @@
 
 from __future__ import annotations
 
-import math
 import os
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from daskproc.data import Data, default_dims
 from daskproc.places import is_url, name_of
 from daskproc.readers.contents import Opening, check_numeric, refuse_dataset
 from daskproc.readers.files import Stamp, reading
-from daskproc.readers.handles import Stream, handle
+from daskproc.readers.handles import Stream
 from daskproc.readers.limits import MAX_AXES
-from daskproc.readers.runs import read_boxes
-from daskproc.sources import Stored
+from daskproc.readers.raw import RawArray
+from daskproc.readers.reordered import ReorderedStore
+from daskproc.sources import Store, Stored
 
 _MAX_HEADER_BYTES = 10_000  # NumPy's own limit, which it applies only after reading the header
 
 
-@dataclass(frozen=True)
-class NpyStore:
-    file: Stamp
-    offset: int
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    is_fortran: bool
+class NpyStore(RawArray):
+    """Its values keep the byte order of the file, as those of `numpy.load` do."""
 
     @property
-    def grain(self) -> tuple[int, ...]:
-        return (1,) * len(self.shape)
-
-    @property
-    def files(self) -> tuple[str, ...]:
-        return (self.file.path,)
-
-    def read(self, box: tuple[slice, ...]) -> NDArray[Any]:
-        shape = self.shape or (1,)
-        ranges = tuple(range(n)[part] for n, part in zip(shape, box or (slice(1),), strict=True))
-        if self.is_fortran:
-            shape, ranges = shape[::-1], ranges[::-1]
-        out = np.empty(tuple(map(len, ranges)), self.dtype)
-        with self.file.unchanged(), reading(self.file.path):
-            read_boxes(
-                handle(self.file, is_kept=False), np.array([self.offset]), shape, ranges, out[None]
-            )
-        out = np.ascontiguousarray(out.T) if self.is_fortran else out
-        return out if self.shape else out.reshape(())
+    def dtype(self) -> np.dtype[Any]:
+        return self.stored_dtype
 
 
 def open_data(path: str, opening: Opening) -> Data:
@@ -58,11 +34,12 @@ def open_data(path: str, opening: Opening) -> Data:
     with reading(path), Stream(stamp) as file:
         shape, is_fortran, dtype = _header(file)
         check_numeric(dtype, path)
-        if len(shape) > MAX_AXES or min(shape, default=0) < 0:
+        if len(shape) > MAX_AXES:
             raise ValueError(f"no array has the shape {shape}")
-        if (size := file.tell() + math.prod(shape) * dtype.itemsize) > stamp.size:
-            raise ValueError(f"the file is truncated: it should have {size:,} bytes")
-        store = NpyStore(stamp, file.tell(), shape, dtype, is_fortran)
+        offset = file.tell()
+    store: Store = NpyStore(stamp, offset, shape[::-1] if is_fortran else shape, dtype)
+    if is_fortran:
+        store = ReorderedStore(store, tuple(reversed(range(len(shape)))))
     return Data(Stored(store, is_url(path)), default_dims(len(shape)), name=name_of(path))
 
 

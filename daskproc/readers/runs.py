@@ -26,6 +26,9 @@ _CACHE_SHARE = 1 / 8
 
 def read_runs(file: Handle, starts: Offsets, lengths: Offsets, out: memoryview) -> None:
     """Fill `out` with one run of bytes after another. Neighbours in the file share a call."""
+    if len(starts) == 1 and not isinstance(file, RemoteHandle):
+        file.read_into(out[: lengths[0]], int(starts[0]))
+        return None
     ends = lengths.cumsum()
     is_last = np.append(starts[1:] != starts[:-1] + lengths[:-1], True)
     edges = np.append(0, ends[is_last])
@@ -36,10 +39,9 @@ def read_runs(file: Handle, starts: Offsets, lengths: Offsets, out: memoryview) 
     if isinstance(file, RemoteHandle):
         return file.read_runs(runs, out)
     if len(offsets) >= _MANY_RUNS and len(out) < len(offsets) * _WINDOW_BYTES:
-        runs = [(at, a, b) for at, a, b in runs if not file.read_if_cached(out[a:b], at)]
+        runs = file.read_cached(runs, out)
         _fetch_around(file, runs, int(machine.memory() * _CACHE_SHARE) // len(offsets))
-    for offset, begin, end in runs:
-        file.read_into(out[begin:end], offset)
+    file.read_runs(runs, out)
 
 
 def _fetch_around(file: LocalHandle, runs: Iterable[Run], most: int) -> None:

@@ -6,29 +6,35 @@ import json
 import math
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from threading import Condition
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 
-from daskproc.data import Coordinate, Data
-from daskproc.data.history import restored
+from daskproc.data import Coords, Data, coordinate
 from daskproc.errors import ReadError
 from daskproc.ops import masks
 from daskproc.ops.masks import Masked
 from daskproc.patterns import Pattern
 from daskproc.places import is_url
 from daskproc.readers import metadata
+from daskproc.readers.checked import CheckedStore, Checks
 from daskproc.readers.contents import Entry, Opening
 from daskproc.readers.files import Stamp
 from daskproc.readers.hdf5.store import Hdf5Store
 from daskproc.readers.hdf5.tree import Node, open_tree, texts
 from daskproc.readers.hdf5.written import is_whole, read_all
-from daskproc.readers.recent import Recent
 from daskproc.sources import Source, Stored, elementwise, select_along
 from daskproc.sources.picks import simplest
 
-_ARRAYS = ("Data/visdata", "Data/flags", "Data/nsamples")
+if TYPE_CHECKING:
+    from xarray import Variable
+
+_FIRST_SEALED_VERSION = 3
+ARRAY_NAMES = ("visdata", "flags", "nsamples")
+_ARRAYS = tuple(f"Data/{name}" for name in ARRAY_NAMES)
 _ROW_LABELS = ("time_array", "ant_1_array", "ant_2_array")
 _POLARIZATIONS = dict(
     zip(
@@ -61,25 +67,31 @@ class Rows:
         return cls(labels, grid if grid.min() >= 0 else None)
 
 
-_rows: Recent[tuple[Stamp, int], Rows] = Recent(16)
+@cached(LRUCache(16), key=lambda file, count, root=None: (file, count), condition=Condition())
+def _rows_in(file: Stamp, count: int, root: Node | None = None) -> Rows:
+    """`root` is that of the file, if it is open already."""
+    if root:
+        return Rows.of(root, count)
+    with file.unchanged(), open_tree(file.path) as root:
+        return Rows.of(root, count)
 
 
 @dataclass(frozen=True)
 class Uvh5Store:
     """An array of `/Data`, with time and baseline apart, and integer pairs as complex numbers."""
 
-    stored: Hdf5Store
+    stored: Hdf5Store | CheckedStore
     file: Stamp  # with the header, which each process reads once
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    grain: tuple[int, ...]
+    storage_chunk: tuple[int, ...]
 
     @property
     def files(self) -> tuple[str, ...]:
         return self.stored.files
 
     def read(self, box: tuple[slice, ...]) -> NDArray[Any]:
-        grid = _rows.get((self.file, self.stored.shape[0]), self._read_header).grid
+        grid = _rows_in(self.file, self.stored.shape[0]).grid
         rest = box[1 if grid is None else 2 :]
         if grid is None:
             return self._read_rows(box[0], rest)
@@ -95,7 +107,7 @@ class Uvh5Store:
 
     def _breaks(self, rows: NDArray[np.intp], row_bytes: int) -> NDArray[np.intp]:
         """Where to cut ascending rows into runs, so that no chunk is decoded twice."""
-        side = self.stored.grain[0]
+        side = self.stored.storage_chunk[0]
         is_far = np.diff(rows) > max(side, _GAP_BYTES // row_bytes)
         run = side * math.ceil(_RUN_BYTES / (side * row_bytes))
         return np.flatnonzero(is_far | (np.diff(rows // run) > 0)) + 1
@@ -109,10 +121,6 @@ class Uvh5Store:
         converted = np.empty(values.shape, self.dtype)
         converted.real, converted.imag = values["r"], values["i"]
         return converted
-
-    def _read_header(self) -> Rows:
-        with self.file.unchanged(), open_tree(self.file.path) as root:
-            return Rows.of(root, self.stored.shape[0])
 
 
 def entries(root: Node) -> list[Entry]:
@@ -129,12 +137,13 @@ def open_data(root: Node, opening: Opening) -> Data | None:
     path = root.files[0]
     if len(node.shape) not in (3, 4) or not (node.is_array or _is_pair(node.dtype)):
         raise ReadError(f"{node.path} in {path} is {node.shape} {node.dtype}, which is not UVH5")
-    rows = _rows.get((Stamp.of(path), node.shape[0]), lambda: Rows.of(root, node.shape[0]))
-    values, mask = _source(node, rows), None
+    rows = _rows_in(Stamp.of(path), node.shape[0], root)
+    saved = description_in(root)
+    values, mask = _source(node, rows, saved), None
     if name == _ARRAYS[0] and opening.decode and (flags := root.find(_ARRAYS[1])):
         if not isinstance(flags, Node) or flags.shape != node.shape:
             raise ReadError(f"the flags of {path} do not fit its visibilities; try decode=False")
-        mask = elementwise(partial(np.asarray, dtype=bool), [_source(flags, rows)], bool)
+        mask = elementwise(partial(np.asarray, dtype=bool), [_source(flags, rows, saved)], bool)
     given, (times, first, second) = Masked(values, mask), rows.labels
     patterns = {"spectrum": Pattern("frequency")}
     outer: tuple[str, ...] = ("baseline_time",)
@@ -143,21 +152,21 @@ def open_data(root: Node, opening: Opening) -> Data | None:
         times, first, second = times[rows.grid[:, 0]], first[rows.grid[0]], second[rows.grid[0]]
         patterns["waterfall"] = Pattern(("time", "frequency"))
     coords = {
-        "time": Coordinate(outer[0], times, "Julian date"),
-        "ant_1": Coordinate(outer[-1], first),
-        "ant_2": Coordinate(outer[-1], second),
+        "time": coordinate(outer[0], times, "Julian date"),
+        "ant_1": coordinate(outer[-1], first),
+        "ant_2": coordinate(outer[-1], second),
     }
     # The old layout has an axis of spectral windows, nearly always with just one.
     has_windows = values.ndim == len(outer) + 3
     channels, axis = Channels.of(root, node.shape, has_windows), values.ndim - 2
     if channels.table is not None:
-        parts = [given.each(select_along, axis, simplest(own)) for own in channels.table.T]
+        parts = [given.each(select_along, axis, simplest(column)) for column in channels.table.T]
         given = masks.concatenated(parts, axis + 1)
     dims = (*outer, *("window",) * has_windows, "frequency", "polarization")
     units = root.dataset("Header/vis_units") if name == _ARRAYS[0] else None
     attrs = {"units": texts(units.h5[()])[0]} if units else {}
-    history = restored(json.loads(root.text(metadata.KEY) or "{}").get("history", []))
-    labels = dims, coords | channels.coords, patterns, node.path
+    history = metadata.history_in(saved)
+    labels = dims, Coords(coords | channels.coords), patterns, node.path
     return Data(given.values, *labels, given.mask, attrs, history)
 
 
@@ -165,7 +174,7 @@ def open_data(root: Node, opening: Opening) -> Data | None:
 class Channels:
     """The labels of the last two axes."""
 
-    coords: dict[str, Coordinate]
+    coords: dict[str, Variable]
     # If windows hold the polarizations: the stored channel for each frequency and polarization.
     table: NDArray[np.intp] | None = None
 
@@ -179,36 +188,64 @@ class Channels:
         if "window" in along and (flex := root.dataset("Header/flex_spw_polarization_array")):
             windows = _header(root, "spw_array", math.prod(flex.shape)).tolist()
             by_window = dict(zip(windows, read_all(flex).ravel().tolist(), strict=True))
-            dim, codes = "frequency", np.array([by_window[own] for own in along["window"].tolist()])
+            dim, codes = (
+                "frequency",
+                np.array([by_window[window] for window in along["window"].tolist()]),
+            )
             groups = [np.flatnonzero(codes == code) for code in dict.fromkeys(codes.tolist())]
             frequencies = along["frequency"]
-            if all(np.array_equal(frequencies[own], frequencies[groups[0]]) for own in groups):
+            if all(np.array_equal(frequencies[group], frequencies[groups[0]]) for group in groups):
                 dim, table = "polarization", np.stack(groups, 1)
-                codes, along = codes[table[0]], {k: own[groups[0]] for k, own in along.items()}
+                codes, along = (
+                    codes[table[0]],
+                    {k: values_along[groups[0]] for k, values_along in along.items()},
+                )
         coords = {
-            k: Coordinate("frequency", v, "Hz" if k == "frequency" else None)
+            k: coordinate("frequency", v, "Hz" if k == "frequency" else None)
             for k, v in along.items()
         }
         names = np.array([_POLARIZATIONS.get(code) or str(code) for code in codes.tolist()])
         # Where each polarization has channels of its own, those labels run along the frequencies.
         name = "polarization" if dim == "polarization" else "channel_polarization"
         return cls(
-            coords | {name: Coordinate(dim, codes), f"{name}_name": Coordinate(dim, names)}, table
+            coords | {name: coordinate(dim, codes), f"{name}_name": coordinate(dim, names)}, table
         )
 
 
-def _source(node: Node, rows: Rows) -> Source:
-    stored = Hdf5Store.describe(node)
+def description_in(root: Node) -> dict[str, Any]:
+    """What `save` has stored: the history, the file's members, and the checksums of its arrays."""
+    stored = json.loads(root.text(metadata.KEY) or "{}")
+    is_sealed = "seal" in stored or stored.get("version", 0) >= _FIRST_SEALED_VERSION
+    return metadata.unsealed(stored, root.files[0]) if is_sealed else stored
+
+
+def store_of(node: Node, saved: dict[str, Any]) -> Hdf5Store | CheckedStore:
+    """An array of `/Data` as it is stored. If the file is one that was `saved`, it is checked."""
+    store, path = Hdf5Store.describe(node), node.files[0]
+    if not (checks := metadata.checks_in(saved.get("arrays", {}).get(node.basename), path)):
+        return store
+    return CheckedStore.of(store, checks, path, _find_checks, path, node.basename)
+
+
+def _find_checks(path: str, name: str) -> Checks | None:
+    with open_tree(path) as root:
+        return metadata.checks_in(description_in(root).get("arrays", {}).get(name), path)
+
+
+def _source(node: Node, rows: Rows, saved: dict[str, Any]) -> Source:
+    stored = store_of(node, saved)
     if not is_whole(node):
         raise ReadError(f"some of {node.path} in {node.files[0]} was never written")
     if rows.grid is None:
-        shape, grain = node.shape[:1], stored.grain[:1]
+        shape, storage_chunk = node.shape[:1], stored.storage_chunk[:1]
     else:
         shape = rows.grid.shape
-        grain = tuple(len(np.unique(at)) for at in np.nonzero(rows.grid < stored.grain[0]))
+        storage_chunk = tuple(
+            len(np.unique(at)) for at in np.nonzero(rows.grid < stored.storage_chunk[0])
+        )
     dtype = np.result_type(node.dtype["r"], np.complex64) if node.dtype.names else node.dtype
     rest = slice(-2 if node.shape[1] == 1 else 1, None)
-    form = shape + node.shape[rest], dtype, grain + stored.grain[rest]
+    form = shape + node.shape[rest], dtype, storage_chunk + stored.storage_chunk[rest]
     return Stored(Uvh5Store(stored, Stamp.of(node.files[0]), *form), is_url(node.files[0]))
 
 

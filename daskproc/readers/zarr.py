@@ -7,22 +7,26 @@ import os
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from threading import Condition
 from typing import Any
 
 import numpy as np
 import zarr
+from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 
-from daskproc.data import Coordinate, Data
+from daskproc.data import Data, coordinate
 from daskproc.errors import MissingFileError, ReadError
+from daskproc.fingerprints import Files
 from daskproc.ops.masks import Masked
 from daskproc.places import Url, folder_of, is_file, joined, name_of
-from daskproc.readers import limits, metadata
+from daskproc.readers import cf, limits, metadata
 from daskproc.readers.checked import CheckedStore, Checks
 from daskproc.readers.contents import NUMERIC, Entry, Opening, absent, check_numeric, several
 from daskproc.readers.decoding import Coding
 from daskproc.readers.files import Stamp, reading
-from daskproc.readers.recent import Recent
+from daskproc.readers.reordered import in_saved_order
+from daskproc.readers.spacing import AXIS_TYPES, Spacing, spaced_axis
 from daskproc.readers.zarr_files import GuardedStore, LocalChunks
 from daskproc.sources import Store, Stored
 
@@ -42,7 +46,7 @@ class ZarrStore:
     state: Stamp  # of the metadata file
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    grain: tuple[int, ...]
+    storage_chunk: tuple[int, ...]
     is_complete: bool  # as `save` writes every chunk, one that is missing was lost
 
     @property
@@ -53,10 +57,14 @@ class ZarrStore:
         paths = [path or kind for kind, _, path in parts if kind in _LOCAL or "/" in kind]
         return self.location, *(os.path.abspath(os.path.expanduser(path)) for path in paths)
 
+    def __fingerprint__(self) -> object:
+        """A chunk can be written anew while the metadata stays as it is."""
+        return self.state, self.name, Files([_joined(self.location, self.name)])
+
     def read(self, box: tuple[slice, ...]) -> NDArray[Any]:
         with reading(f"a chunk of {_joined(self.location, self.name)}"), self.state.unchanged():
             try:
-                return np.asarray(_arrays.get(self, self._quickest)[box], self.dtype)
+                return np.asarray(self._quickest()[box], self.dtype)
             except MemoryError as error:  # a codec allocates what a chunk's header declares
                 raise OSError("it is corrupt, or there is no memory for it") from error
 
@@ -64,6 +72,7 @@ class ZarrStore:
         with reading(self.location):
             return metadata.checks_in(_stored(self._open(), self.location), self.location)
 
+    @cached(LRUCache(64), condition=Condition())
     def _quickest(self) -> Array | LocalChunks:
         array, where = self._open(), _joined(self.location, self.name)
         chunks = None if isinstance(where, Url) else LocalChunks.of(array, where, self.is_complete)
@@ -75,9 +84,6 @@ class ZarrStore:
         if (array.shape, array.dtype) != (self.shape, self.dtype):
             raise ReadError(f"{self.location} has changed since it was opened; open it again")
         return _without_pickle(array, self.location)
-
-
-_arrays: Recent[ZarrStore, Array | LocalChunks] = Recent(64)
 
 
 def entries(location: str) -> list[Entry]:
@@ -108,9 +114,14 @@ def open_data(location: str, opening: Opening) -> Data:
         store: Store = ZarrStore(location, array.path, state, *form, is_complete)
         if checks:
             store = CheckedStore.of(store, checks, where, ZarrStore.checks, store)
-        description = description or _describe(array, location, opening.decode)
+        if stored and description:
+            _check_first_level(stored, where)
+            store, description = in_saved_order(store, description, stored.get("order"), where)
+        image = None if description else _describe_image(array, where)
+        description = description or image or _describe(array, where, opening.decode)
         description = description.with_attrs(array.attrs, opening.decode)
-        coding = _coding(array, where) if opening.decode else None
+        attrs = _cf_attrs(array, is_image=image is not None)
+        coding = Coding.of(attrs, array.dtype, where) if opening.decode else None
         given = Masked(Stored(store, isinstance(location, Url)))
         return description.of(given, array.path or name, coding)
 
@@ -127,11 +138,15 @@ def _inside(location: str) -> str:
     return top / names[0] if len(names) == 1 and not is_file(top / names[0]) else top
 
 
-def _coding(array: Array, where: str) -> Coding:
-    """xarray keeps `_FillValue` as the fill value of Zarr 2, and for floats in Zarr 3 as bytes."""
+def _cf_attrs(array: Array, is_image: bool = False) -> dict[str, Any]:
+    """xarray keeps `_FillValue` as the fill value of Zarr 2, and for floats in Zarr 3 as bytes.
+
+    In an OME image, the fill value is a value like any other.
+    """
     attrs: dict[str, Any] = dict(array.attrs)
     if (
         "_ARRAY_DIMENSIONS" in attrs
+        and not is_image
         and array.metadata.zarr_format == 2
         and array.fill_value is not None
     ):
@@ -140,10 +155,12 @@ def _coding(array: Array, where: str) -> Coding:
     if parts and all(isinstance(part, str) and part[11:] == "=" for part in parts):
         numbers = [struct.unpack("<d", base64.b64decode(part))[0] for part in parts]
         attrs["_FillValue"] = complex(*numbers) if numbers[1:] else numbers[0]
-    return Coding.of(attrs, array.dtype, where)
+    return attrs
 
 
 def _stored(array: Array, where: str) -> dict[str, Any] | None:
+    if isinstance(array.attrs.get(metadata.KEY), str):
+        return None  # that of a netCDF file, which xarray has carried along
     if metadata.KEY in array.attrs:
         return metadata.unsealed(array.attrs[metadata.KEY], where)
     for key, value in array.attrs.items():
@@ -151,6 +168,17 @@ def _stored(array: Array, where: str) -> dict[str, Any] | None:
         if is_ours and len(key) == len(metadata.KEY):
             raise ReadError(f"{where} has damaged daskproc metadata: its name is {key!r}")
     return None
+
+
+def _check_first_level(stored: dict[str, Any], where: str) -> None:
+    """A smaller level of a saved pyramid has the seal of the first, which may lie beside it."""
+    if "first_level" not in stored:
+        return
+    group, _ = next(_parents(where), (None, ""))
+    first = group.get("0") if group is not None and _ome(group).get("multiscales") else None
+    described = _stored(first, where) if isinstance(first, zarr.Array) else None
+    if described and described.get("seal") != stored["first_level"]:
+        raise ReadError(f"{where} is of another save than its first level; save the pyramid again")
 
 
 def _has_our_codec(array: Array) -> bool:
@@ -191,8 +219,8 @@ def _choose(root: Array | zarr.Group, location: str, dataset: str | None) -> Arr
         return node
     arrays = _arrays_in(node, location, False)
     saved = [array for array in arrays if metadata.KEY in array.attrs]
-    named = (array.attrs.get(key, "") for array in arrays for key in ("bounds", "coordinates"))
-    helpers = {name for own in named for name in str(own).split()}  # CF's coordinates
+    holders: list[Array | zarr.Group] = [node, *arrays]
+    helpers = cf.referenced(one.attrs.get(key, "") for one in holders for key in cf.REFERENCES)
     arrays = [array for array in arrays if array.basename not in helpers] or arrays
     candidates = saved or [array for array in arrays if array.ndim > 1] or arrays
     if not candidates:
@@ -232,29 +260,36 @@ def _ome(group: zarr.Group) -> Any:
     return group.attrs.get("ome", group.attrs)  # nested since version 0.5
 
 
-def _describe(array: Array, location: str, decode: bool) -> metadata.Description:
-    parents = list(_parents(_joined(location, array.path)))
-    for group, path in parents:
-        for image in _ome(group).get("multiscales", []):
-            for level in image["datasets"]:
-                if level["path"] == path:
-                    return _describe_image(array.shape, image, level)
-    parent, name = parents[0] if parents else (None, "")
-    names: Any = getattr(array.metadata, "dimension_names", None) or array.attrs.get(
-        "_ARRAY_DIMENSIONS"
-    )
-    dims = metadata.axis_names(names if names and len(names) == array.ndim else [None] * array.ndim)
-    coords = {}
-    for dim, size in zip(dims, array.shape, strict=True):  # as xarray stores them
-        scale = parent.get(dim) if parent is not None and names and dim != name else None
-        if isinstance(scale, zarr.Array) and scale.shape == (size,) and scale.dtype.kind in NUMERIC:
-            limits.check_declared(scale.nbytes, scale.nbytes_stored, f"{dim} in {location}")
-            values, units = (
-                np.asarray(_without_pickle(scale, location)[:]),
-                scale.attrs.get("units"),
-            )
-            values = _coding(scale, location).coordinate(values) if decode else values
-            coords[dim] = Coordinate(dim, values, str(units) if units else None)
+def _axis_names(array: Array) -> tuple[str, ...] | None:
+    names: Any = getattr(array.metadata, "dimension_names", None)
+    names = names or array.attrs.get("_ARRAY_DIMENSIONS", ())
+    return tuple(names) if len(names) == array.ndim else None
+
+
+def _describe(array: Array, where: str, decode: bool) -> metadata.Description:
+    """With the coordinates that xarray stores beside it."""
+    names = _axis_names(array)
+    dims = metadata.axis_names(names or [None] * array.ndim)
+    group, own_name = next(_parents(where), (None, ""))
+    if group is None or names is None:
+        return metadata.Description(array.shape, dims)
+
+    def find(name: str) -> cf.Field | None:
+        found = group.get(name) if name != own_name and ".." not in name else None
+        if not isinstance(found, zarr.Array):
+            return None
+
+        def load() -> NDArray[Any]:
+            limits.check_declared(found.nbytes, found.nbytes_stored, f"{name} beside {where}")
+            return np.asarray(found[...])
+
+        axes = _axis_names(_without_pickle(found, where))
+        return cf.Field(
+            (name,) if axes is None else axes, found.shape, found.dtype, _cf_attrs(found), load
+        )
+
+    sizes = dict(zip(dims, array.shape, strict=True))
+    coords = cf.coordinates(sizes, array.attrs, group.attrs, find, decode)
     return metadata.Description(array.shape, dims, coords)
 
 
@@ -271,25 +306,43 @@ def _parents(location: str) -> Iterator[tuple[zarr.Group, str]]:
             return
 
 
-def _describe_image(shape: tuple[int, ...], image: Any, level: Any) -> metadata.Description:
-    axes = [a if isinstance(a, dict) else {"name": a} for a in image.get("axes", _OLD_OME_AXES)]
+def _describe_image(array: Array, where: str) -> metadata.Description | None:
+    """The description of a level of an OME image, if the array is one."""
+    for group, path in _parents(where):
+        for image in _ome(group).get("multiscales", []):
+            for level in image["datasets"]:
+                if level["path"] == path:
+                    return _describe_level(array.shape, _ome(group), image, level)
+    return None
+
+
+def _describe_level(
+    shape: tuple[int, ...], ome: Any, image: Any, level: Any
+) -> metadata.Description:
+    axes = [
+        axis if isinstance(axis, dict) else {"name": axis, "type": AXIS_TYPES.get(axis)}
+        for axis in image.get("axes", _OLD_OME_AXES)
+    ]
+    attrs = {"image_label": True} if "image-label" in ome else {}
     if len(axes) != len(shape):
-        return metadata.Description(shape, metadata.axis_names([None] * len(shape)))
+        return metadata.Description(shape, metadata.axis_names([None] * len(shape)), attrs=attrs)
     dims = metadata.axis_names([axis["name"] for axis in axes])
-    steps = [
+    moves = [
         *level.get("coordinateTransformations", []),
         *image.get("coordinateTransformations", []),
     ]
+    is_known = moves and all("scale" in move or "translation" in move for move in moves)
+    steps, starts = np.ones(len(shape)), np.zeros(len(shape))
+    for move in moves if is_known else ():
+        scale = move.get("scale", 1)
+        steps, starts = steps * scale, starts * scale + move.get("translation", 0)
+    labels = [channel.get("label") for channel in ome.get("omero", {}).get("channels", [])]
     coords = {}
-    for number, (dim, axis) in enumerate(zip(dims, axes, strict=True)):
-        if axis.get("unit") and steps and all("scale" in s or "translation" in s for s in steps):
-            limits.check_declared(8 * shape[number], lambda: 0, f"the scale of the axis {dim}")
-            values = np.arange(shape[number], dtype=float)
-            for step in steps:
-                values = (
-                    values * step["scale"][number]
-                    if "scale" in step
-                    else values + step["translation"][number]
-                )
-            coords[dim] = Coordinate(dim, values, axis["unit"])
-    return metadata.Description(shape, dims, coords)
+    for dim, size, axis, step, start in zip(dims, shape, axes, steps, starts, strict=True):
+        axis_type = axis.get("type") if axis.get("type") in AXIS_TYPES.values() else None
+        spacing = Spacing(step, axis.get("unit"), start) if is_known else Spacing()
+        if axis_type or spacing != Spacing():
+            coords[dim] = spaced_axis(dim, size, spacing, axis_type)
+        if axis_type == "channel" and len(labels) == size and all(labels):
+            coords[f"{dim}_name"] = coordinate(dim, list(map(str, labels)))
+    return metadata.Description(shape, dims, coords, attrs=attrs)

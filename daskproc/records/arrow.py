@@ -1,4 +1,4 @@
-"""A field's values as an Arrow array, and back. An array's axes are nested lists."""
+"""Converting a field's values to an Arrow array and back. An array's axes become nested lists."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ Values = Any
 
 
 def checked(field: Field, block: Any) -> Values:
-    """A block of a source as a field's values. Objects may be anything, so each is checked."""
+    """Convert a block to the values of a field. An array of objects is checked item by item."""
     if field.is_fixed and not block.dtype.hasobject:
         return np.ascontiguousarray(block, field.dtype)
     if field.dtype == "bytes":
@@ -28,10 +28,10 @@ def checked(field: Field, block: Any) -> Values:
     return np.array(values, field.dtype) if field.is_fixed else values
 
 
-def joined(parts: Sequence[Values]) -> Values:
-    if isinstance(parts[0], list):
-        return [value for part in parts for value in part]
-    return np.concatenate(parts) if parts[1:] else parts[0]
+def joined(batches: Sequence[Values]) -> Values:
+    if isinstance(batches[0], list):
+        return [value for batch in batches for value in batch]
+    return np.concatenate(batches) if len(batches) > 1 else batches[0]
 
 
 def checksum(values: Values) -> int:
@@ -44,17 +44,20 @@ def checksum(values: Values) -> int:
 
 
 def to_arrow(field: Field, values: Values) -> Any:
-    """Complex numbers get a last axis of two: Parquet has none."""
+    """Convert values to an Arrow array.
+
+    Complex numbers get a last axis of 2, as Parquet lacks them.
+    """
     if not field.is_number:
         return pa.array(values, pa.string() if field.dtype == "string" else pa.binary())
-    parts = [values] if field.is_fixed else [np.empty(0, field.dtype), *values]
-    flat, shape = joined([np.ravel(part) for part in parts]), list(field.shape)
+    arrays = [values] if field.is_fixed else [np.empty(0, field.dtype), *values]
+    flat, shape = joined([np.ravel(item) for item in arrays]), list(field.shape)
     if flat.dtype.kind == "c":
         flat, shape = flat.view(flat.real.dtype), [*shape, 2]
     array = pa.array(flat)
     for axis, size in reversed(list(enumerate(shape))):
         if size == -1:
-            lengths = np.repeat([own.shape[axis] for own in values], math.prod(shape[:axis]))
+            lengths = np.repeat([value.shape[axis] for value in values], math.prod(shape[:axis]))
             array = pa.ListArray.from_arrays(np.cumsum([0, *lengths], dtype=np.int32), array)
         else:
             array = pa.FixedSizeListArray.from_arrays(array, size)

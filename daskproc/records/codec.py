@@ -19,10 +19,12 @@ from daskproc.records.schema import Field
 from daskproc.records.values import InvalidValueError
 
 Buffer = bytes | memoryview
-# The blob payload's parts and size, the raw payload, and the CRC-32 of each field in the blob.
+# An encoded record: the buffers of its blob payload, their total size, its raw payload, and the
+# CRC-32 of each field in the blob.
 Encoded = tuple[list[Buffer], int, bytes, list[int]]
 
-# A part this large may be a view of the caller's memory, to be written before that can change.
+# A buffer of this size or more may be a view of the caller's memory. It must be written out before
+# the caller can change it.
 BORROWED_BYTES = 32 << 10
 
 _FIELD_LENGTH = struct.Struct(">Q")
@@ -34,14 +36,14 @@ _WHOLE = [slice(None)]
 
 
 class Sliceable(Protocol):
-    """Bytes, or a stretch of a file that is read when it is sliced."""
+    """Bytes in memory, or a region of a file that is read when it is sliced."""
 
     def __len__(self) -> int: ...
-    def __getitem__(self, part: slice, /) -> Buffer: ...
+    def __getitem__(self, span: slice, /) -> Buffer: ...
 
 
 class Encoder:
-    """Checks rows and turns them into entries. Each thread needs its own."""
+    """Checks rows and encodes them as entries. An encoder must not be shared between threads."""
 
     def __init__(self, form: Form) -> None:
         fields = form.schema.fields
@@ -60,31 +62,31 @@ class Encoder:
         if row.keys() != self._names:
             name = min(self._names ^ set(row), key=lambda key: (key in row, str(key)))
             raise InvalidValueError("not in the schema" if name in row else "missing", name)
-        parts: list[Buffer]
+        buffers: list[Buffer]
         scalars = {}
         try:
             for name, check in self._scalars:
                 scalars[name] = check(row[name])
             if len(self._blobs) == 1:
                 name, encode = self._blobs[0]
-                parts = encode(row[name])
-                checksums = [crc32(parts[0]) if len(parts) == 1 else _checksum(parts)]
+                buffers = encode(row[name])
+                checksums = [crc32(buffers[0]) if len(buffers) == 1 else _checksum(buffers)]
             elif self._blobs:
-                parts, checksums = [], []
+                buffers, checksums = [], []
                 for name, encode in self._blobs:
-                    own = encode(row[name])
-                    parts += [_FIELD_LENGTH.pack(sum(map(len, own))), *own]
-                    checksums.append(_checksum(own))
+                    field_buffers = encode(row[name])
+                    buffers += [_FIELD_LENGTH.pack(sum(map(len, field_buffers))), *field_buffers]
+                    checksums.append(_checksum(field_buffers))
             else:
-                parts, checksums = [_NO_BLOB], [_NO_BLOB_CHECKSUM]
+                buffers, checksums = [_NO_BLOB], [_NO_BLOB_CHECKSUM]
         except InvalidValueError as error:
             raise InvalidValueError(error.reason, name) from None
-        size = len(parts[0]) if len(parts) == 1 else sum(map(len, parts))
-        return parts, size, self._pack(scalars or _NO_RAW), checksums
+        size = len(buffers[0]) if len(buffers) == 1 else sum(map(len, buffers))
+        return buffers, size, self._pack(scalars or _NO_RAW), checksums
 
 
 class Decoder:
-    """Turns payloads into rows of the fields `names`. Damage raises one of `header.DAMAGE`."""
+    """Decodes the fields `names` from a record's payloads. Damage raises one of `header.DAMAGE`."""
 
     def __init__(self, form: Form, names: Collection[str]) -> None:
         fields = form.schema.fields
@@ -101,7 +103,10 @@ class Decoder:
     def __call__(
         self, blob: Sliceable | None, raw: Buffer, checksums: Sequence[int] | None, first: int
     ) -> dict[str, Any]:
-        """Only the wanted fields are read from `blob`, and held to `checksums` from `first` on."""
+        """Decode one row, reading only the wanted fields from `blob`.
+
+        They are checked against `checksums`, in which this record's begin at the index `first`.
+        """
         scalars, row = msgpack.unpackb(raw), {}
         for name, convert in self._scalars:
             row[name] = convert(scalars[name])
@@ -117,13 +122,13 @@ class Decoder:
 
 
 def blob_checksums(blob: memoryview, form: Form) -> list[int]:
-    """What `Encoder` gave for this payload."""
+    """Compute the checksum of each field in a blob payload, as `Encoder` does."""
     count = form.schema.blob_count
     return [crc32(blob[span]) for span in _spans(blob, count)] if count > 1 else [crc32(blob)]
 
 
 def least_blob_size(form: Form) -> int:
-    """No blob entry is smaller. A packed integer takes at least a byte."""
+    """Return a lower bound on the size of a blob entry. A packed integer takes at least a byte."""
     return sum(
         math.prod(f.shape) * (1 if _is_packed(f, form.is_packed) else _file_dtype(f).itemsize)
         for f in form.schema.fields
@@ -132,7 +137,8 @@ def least_blob_size(form: Form) -> int:
 
 
 def blob_entry_size(form: Form, bytes_lengths: Mapping[str, int] | None = None) -> int | None:
-    """The size of a blob entry with integers at full width, or None if nothing fixes it."""
+    """Return the size of a blob entry whose integers keep their full width,
+    or None if it varies."""
     sizes = []
     for field in form.schema.fields:
         if field.is_blob and field.is_fixed:
@@ -148,7 +154,10 @@ def blob_entry_size(form: Form, bytes_lengths: Mapping[str, int] | None = None) 
 
 
 def raw_entry_bound(form: Form, string_lengths: Mapping[str, int]) -> int:
-    """No raw entry is larger. In MessagePack a number, or a length, takes at most 9 bytes."""
+    """Return an upper bound on the size of a raw entry.
+
+    In MessagePack, a number or a length takes at most 9 bytes.
+    """
     names = [field.name for field in form.schema.fields if not field.is_blob]
     return LENGTH.size + 9 + sum(len(n) + 18 + string_lengths.get(n, 0) for n in names)
 
@@ -161,15 +170,15 @@ def value_bound(field: Field, value: Any) -> int:
     return _COUNT.size + (count + 3) // 4 + count * _file_dtype(field).itemsize
 
 
-def _checksum(parts: list[Buffer]) -> int:
+def _checksum(buffers: list[Buffer]) -> int:
     checksum = 0
-    for part in parts:
-        checksum = crc32(part, checksum)
+    for buffer in buffers:
+        checksum = crc32(buffer, checksum)
     return checksum
 
 
 def _spans(blob: Sliceable, count: int) -> Iterator[slice]:
-    """Where each of several fields lies."""
+    """Yield the slice of a blob payload that each of its `count` fields occupies."""
     stop = 0
     for _ in range(count):
         start = stop + _FIELD_LENGTH.size
@@ -223,7 +232,7 @@ def _encode_bytes(value: Any) -> list[Buffer]:
 
 @lru_cache(maxsize=16)
 def _full_width_prefix(count: int, itemsize: int) -> bytes:
-    """The count and width codes of integers that keep their width, and so need no packing."""
+    """Make the header of a packed integer array whose elements all keep their full width."""
     four_codes = 0b11111111 if itemsize == 8 else 0b10101010
     whole, rest = divmod(count, 4)
     last = bytes([four_codes << (8 - 2 * rest) & 0xFF]) if rest else b""
@@ -270,7 +279,7 @@ def _blob_decoder(field: Field, file_is_packed: bool) -> Callable[[Buffer], Any]
     shape, size = field.shape, math.prod(field.shape) * dtype.itemsize
 
     def decode_plain(payload: Buffer) -> Any:
-        """The same for the commonest case, in fewer calls."""
+        """Decode as `decode` does, with a short cut for the commonest case."""
         if type(payload) is bytes and len(payload) == size:
             return np.ndarray(shape, dtype, payload).copy()
         return decode(payload)

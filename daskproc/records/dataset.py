@@ -13,19 +13,21 @@ from daskproc.places import Url, each
 from daskproc.records import commit, names, remote, roll
 from daskproc.records.files import OpenFiles
 from daskproc.records.shard import Shard
+from daskproc.storage.locks import BusyError
+from daskproc.storage.staging import work_folders
 
-_PATIENCE_SECONDS = 60
+MOST_WAITING_SECONDS = 60
 _MOST_FAILED_TRIES = 20
 
 
 def open_dataset(path: Path) -> list[Shard]:
-    """The shards of the dataset that was written to `path`, or of which `path` is a shard.
+    """Open the shards of the dataset that was written to `path`, or of which `path` is a shard.
 
-    Readers take no lock. They look again if a commit overlapped their look.
+    Readers take no lock. If a commit happens while the shards are being opened, this starts again.
     """
     if isinstance(path, Url):
         return _open_by_name(path)
-    deadline, failures = time.monotonic() + _PATIENCE_SECONDS, 0
+    deadline, failures = time.monotonic() + MOST_WAITING_SECONDS, 0
     while time.monotonic() < deadline:
         if (shards := _settle(path)) is not None:
             return shards
@@ -41,11 +43,11 @@ def open_dataset(path: Path) -> list[Shard]:
         else:
             if not _pending(path) and all(shard.is_in_place() for shard in shards):
                 return shards
-    raise ReadError(f"{path} has been changing for {_PATIENCE_SECONDS} s; try again later")
+    raise ReadError(f"{path} has been changing for {MOST_WAITING_SECONDS} s; try again later")
 
 
 def open_listed(paths: Sequence[Path]) -> list[Shard]:
-    """Just these shards, in this order, whichever datasets they belong to."""
+    """Open exactly these shards, in this order, whichever datasets they belong to."""
     files = OpenFiles()
     local = [path for path in paths if not isinstance(path, Url)]
     for path in local:
@@ -56,7 +58,7 @@ def open_listed(paths: Sequence[Path]) -> list[Shard]:
         raise ReadError(f"{paths[0]} changed while it was being opened; open it again")
     datasets: dict[object, dict[int, Shard]] = {}
     for shard in shards:
-        if shard.has_own_name:
+        if shard.has_original_name:
             key = shard.path.parent, names.base_of(shard.settings.names)
             datasets.setdefault(key if key[1] else shard, {})[shard.header.shard_id] = shard
     for members in datasets.values():
@@ -65,7 +67,7 @@ def open_listed(paths: Sequence[Path]) -> list[Shard]:
 
 
 def find_member(target: Path, files: OpenFiles | None = None) -> Shard | None:
-    """The file `target`, or else any readable shard of the dataset that was written to it."""
+    """Open the file `target`, or else any readable shard of the dataset of that name."""
     if isinstance(target, Url):
         return Shard(remote.find_member(target), files)
     if os.path.lexists(target):
@@ -73,18 +75,18 @@ def find_member(target: Path, files: OpenFiles | None = None) -> Shard | None:
     for path in _numbered(target):
         with suppress(ReadError):
             shard = Shard(path, files)
-            if shard.has_own_name and names.base_of(shard.settings.names) == target.name:
+            if shard.has_original_name and names.base_of(shard.settings.names) == target.name:
                 return shard
     return None
 
 
 def finish_pending(path: Path) -> None:
-    """Before writing to `path`: finish the last commit, and clear what a dead writer left."""
+    """Finish the last commit to `path`, and remove what a killed writer has left there."""
     for target in _pending(path):
-        commit.Lock(target, _PATIENCE_SECONDS).release()
+        commit.Lock(target, MOST_WAITING_SECONDS).release()
     if os.path.isdir(commit.work_folder(path)):
-        with suppress(WriteError):  # whoever goes on to write will be told
-            commit.Lock(path, patience=0).release()
+        with suppress(WriteError):  # a later write will meet this error again, and report it
+            commit.Lock(path, seconds=0).release()
 
 
 def _pending(path: Path) -> list[Path]:
@@ -92,12 +94,15 @@ def _pending(path: Path) -> list[Path]:
 
 
 def _settle(path: Path) -> list[Shard] | None:
-    """Finish a pending commit. On a full or read-only disk, open its files where they are."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
+    """Finish a pending commit, and return None.
+
+    If the disk is full or read-only, return the commit's shards, opened where they are now.
+    """
+    deadline = time.monotonic() + MOST_WAITING_SECONDS
     while (targets := _pending(path)) and time.monotonic() < deadline:
         try:
-            commit.Lock(targets[0], patience=0.05).release()
-        except commit.BusyError:
+            commit.Lock(targets[0], seconds=0.05).release()
+        except BusyError:
             continue
         except WriteError:
             files, found = OpenFiles(), commit.pending_files(targets[0])
@@ -124,9 +129,9 @@ def _open_by_name(path: Path) -> list[Shard]:
     if member is None:
         raise _not_found(path)
     listed = member.settings.names
-    if len(listed) == 1:  # whatever it has been renamed to
+    if len(listed) == 1:  # a dataset of one shard opens even if its file was renamed
         return [member]
-    if not member.has_own_name:
+    if not member.has_original_name:
         raise ReadError(
             f"{member.path} was written as {listed[member.header.shard_id]}; rename the shards "
             "back, or give read_records a list of them"
@@ -144,12 +149,12 @@ def _open_by_name(path: Path) -> list[Shard]:
 
 
 def _not_found(path: Path) -> ReadError:
-    if commit.job_folders(path):
+    if not isinstance(path, Url) and (work_folders(path) or commit.earlier_jobs(path)):
         return MissingFileError(
             f"there are no records at {path} yet: writing them is under way, or was interrupted"
         )
     if numbered := _numbered(path):
-        Shard(numbered[0])  # if it is damaged, say so
+        Shard(numbered[0])  # this raises if the shard is damaged
         return MissingFileError(
             f"there are no records at {path}; {numbered[0].name} belongs to another dataset, or "
             "was renamed"

@@ -1,8 +1,11 @@
-"""Open data files. They are read and never mapped, so one that shrinks gives an error."""
+"""Open data files.
+
+They are never memory-mapped, so a file that shrinks gives an error, not a crash.
+"""
 
 from __future__ import annotations
 
-import os
+import io
 import stat
 from collections import OrderedDict
 from pathlib import Path
@@ -15,34 +18,29 @@ from daskproc.errors import MissingFileError, ReadError
 from daskproc.places import Url
 from daskproc.records import metadata
 from daskproc.records.header import LENGTH, most_page_text
+from daskproc.storage.reading import Reader
 
 _MOST_OPEN_FILES = 64
 
 
 class File:
-    """A descriptor that stays open for as long as any thread uses it."""
-
-    descriptor = -1
+    """A shard's file, which threads share."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
         try:
-            self.descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # a FIFO would block
+            self._reader = Reader(path)
         except FileNotFoundError:
             raise MissingFileError(f"the shard {path} is missing") from None
         except OSError as error:
             raise ReadError(f"cannot open {path}: {error.strerror}") from error
-        self.status = os.fstat(self.descriptor)
+        self.status = self._reader.status
         if not stat.S_ISREG(self.status.st_mode):
             raise ReadError(f"{path} is not a regular file")
 
-    def __del__(self, close: Any = os.close) -> None:
-        if self.descriptor >= 0:
-            close(self.descriptor)
-
     def read(self, start: int, stop: int) -> bytes:
         try:
-            data = os.pread(self.descriptor, stop - start, start)
+            data = self._reader.read(start, stop - start)
         except OSError as error:
             raise self._unreadable(error) from error
         if len(data) != stop - start:
@@ -51,7 +49,7 @@ class File:
 
     def read_into(self, buffer: memoryview, start: int) -> None:
         try:
-            size = os.preadv(self.descriptor, [buffer], start)
+            size = self._reader.read_into(start, buffer)
         except OSError as error:
             raise self._unreadable(error) from error
         if size != len(buffer):
@@ -95,8 +93,29 @@ def open_file(path: Path | Url) -> File:
     return RemoteFile(path) if isinstance(path, Url) else File(path)
 
 
+class Stream(io.RawIOBase):
+    """A file at a URL as a library wants it. Each read is a request, which is tried again."""
+
+    def __init__(self, url: Url, size: int) -> None:
+        self._url, self._size, self._position = url, size, 0
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        start = self._position
+        self._position = self._size if size < 0 else min(self._size, start + size)
+        return self._url.read(start, self._position)
+
+
 class Stretch:
-    """A part of a file, which is read when it is sliced."""
+    """A region of a file, which is read when it is sliced."""
 
     def __init__(self, file: File, start: int, stop: int) -> None:
         self._file, self._range = file, range(start, stop)
@@ -104,15 +123,15 @@ class Stretch:
     def __len__(self) -> int:
         return len(self._range)
 
-    def __getitem__(self, part: slice) -> memoryview:
-        span = self._range[part]
+    def __getitem__(self, index: slice) -> memoryview:
+        span = self._range[index]
         buffer = np.empty(len(span), np.uint8).data
         self._file.read_into(buffer, span.start)
         return buffer
 
 
 class OpenFiles(OrderedDict[str, File]):
-    """The files that a dataset's shards keep open. None of them travels to another process."""
+    """The files that a dataset's shards keep open. They are not pickled."""
 
     def __reduce__(self) -> tuple[Any, ...]:
         return OpenFiles, ()

@@ -38,7 +38,7 @@ _CHECKSUM = b'{"checksum":"%08x",'
 
 @dataclass(frozen=True)
 class Form:
-    """What decides a record's bytes, and its row in the index."""
+    """The settings that decide how a record is encoded, and what its row in the index holds."""
 
     schema: Schema
     index_fields: tuple[str, ...]
@@ -47,7 +47,7 @@ class Form:
 
 @dataclass(frozen=True)
 class Settings:
-    """What all shards of a dataset agree on, so that each can be written on its own."""
+    """The settings that all shards of a dataset share, so that each can be written separately."""
 
     form: Form
     names: tuple[str, ...]
@@ -59,7 +59,10 @@ class Settings:
 
 
 class Group(NamedTuple):
-    """Consecutive records. Their blobs fill a page, and their raw entries a stretch of one."""
+    """A group of consecutive records.
+
+    Their blobs fill one page, and their raw entries lie together.
+    """
 
     first_row: int
     rows: int
@@ -70,9 +73,9 @@ class Group(NamedTuple):
 
 
 class Seal(NamedTuple):
-    """What vouches for a shard's table."""
+    """The entry of a header by which the shard's table of checksums is itself checked."""
 
-    digest: bytes  # of its directory, and so of every record
+    digest: bytes  # of the table's directory, and therefore of every record
     roll_length: int
 
 
@@ -91,7 +94,7 @@ class Header:
 
     @property
     def digest(self) -> bytes:
-        """Tells this shard's records from others, as far as its format allows."""
+        """A digest that tells this shard's records from others, as far as its format allows."""
         facts = [self.rows, self.used, self.page_checksums]
         return self.seal.digest if self.seal else digest_of(json.dumps(facts).encode())
 
@@ -162,14 +165,18 @@ def digest_of(data: bytes) -> bytes:
 
 
 def most_page_text(file_size: int) -> int:
-    """The most header bytes that can describe the pages of such a file: 512 for the smallest."""
+    """Return the most bytes that a header may use to list the pages of a file of this size.
+
+    That allows 512 bytes for each page of the smallest size.
+    """
     return min(file_size // 64, HEADER_SIZES[-1] - metadata.MOST_BYTES)
 
 
 def parse_header(text: bytes, file_size: int) -> Header:
     """Parse the JSON of a header. What is wrong with it raises one of `DAMAGE`."""
     top = metadata.parse(text.decode(), most_page_text(file_size))
-    is_sealed = "checksum" in top or "daskproc" in top  # one flipped byte cannot hide both
+    # Either key marks a header as ours, so one flipped byte cannot turn the check off.
+    is_sealed = "checksum" in top or "daskproc" in top
     if is_sealed:
         start = len(_CHECKSUM % 0)
         if text[:start] != _CHECKSUM % zlib.crc32(text[start:]):
@@ -206,7 +213,7 @@ def parse_header(text: bytes, file_size: int) -> Header:
 
 
 def renamed(text: bytes, names: Sequence[str]) -> bytes:
-    """The start of a file whose header is `text` with another list of shards."""
+    """Return the header `text` with another list of shards, as the bytes that start the file."""
     top = {**json.loads(text), "shard_addresses": names}
     return _sealed(top) if top.pop("checksum", None) else _prefixed(_compact(top))
 

@@ -10,11 +10,13 @@ import itertools
 import json
 import math
 import operator
+import os
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import msgpack
 import numpy as np
@@ -58,10 +60,14 @@ def write_index(shard: Shard, name: str, path: Path, origin: Mapping[str, Any] |
         raise WriteError(f"cannot write the index of {name}: {error}") from error
 
 
-def read_origin(shard: Shard) -> dict[str, Any] | None:
-    """What `write_index` was told, unless that is lost or the data file has since changed."""
+def read_origin(shard: Shard, index: Any = None) -> dict[str, Any] | None:
+    """What `write_index` was told, unless that is lost or the data file has since changed.
+
+    `index` is the path or the URL of the index, if it does not lie beside the shard.
+    """
+    index = index or names.index_path(shard.path)
     try:
-        with index_here(shard.path) as path, _opened(path, "DASKPROC") as database:
+        with index_here(index) as path, _opened(path, "DASKPROC") as database:
             database.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, metadata.MOST_BYTES)
             query = "SELECT ORIGIN FROM DASKPROC WHERE VERSION = ? AND HEADER = ?"
             (text,) = database.execute(query, [VERSION, shard.stamp[-1]]).fetchone()
@@ -87,23 +93,26 @@ def is_another_database(path: Path) -> bool:
     return bool(found) and not found & {"SHARD_NAME", "INDEXES"}
 
 
-def index_problem(shard: Shard) -> str | None:
-    """Why MindSpore could not rely on the index of `shard`, whose data file is sound."""
-    with index_here(shard.path) as path:
-        return _problem_of(path, shard)
+def index_problem(shard: Shard, index: Any = None, name: str | None = None) -> str | None:
+    """Why MindSpore could not rely on the index of `shard`, whose data file is sound.
+
+    For a shard that is not in place yet, give the path or URL of its `index`, and its `name`.
+    """
+    with index_here(index or names.index_path(shard.path)) as path:
+        return _problem_of(path, shard, name or shard.path.name)
 
 
-def _problem_of(path: Path, shard: Shard) -> str | None:
+def _problem_of(path: Path, shard: Shard, name: str) -> str | None:
     if not path.is_file():
         return f"{path} is missing"
-    if any(own.exists() for own in names.sqlite_leftovers(path.with_name(shard.path.name))):
+    if any(map(Path.exists, names.sqlite_leftovers(path.with_name(name)))):
         return f"{path} was left half written"
     query = ", ".join(f"INDEXES.{column}" for column in _columns(shard))
     try:
         with _opened(path, "SHARD_NAME", "INDEXES") as database:
             if database.execute("PRAGMA integrity_check(1)").fetchone() != ("ok",):
                 return f"{path} is damaged"
-            if database.execute("SELECT NAME FROM SHARD_NAME").fetchmany(2) != [(shard.path.name,)]:
+            if database.execute("SELECT NAME FROM SHARD_NAME").fetchmany(2) != [(name,)]:
                 return f"{path} belongs to a file of another name"
             found = database.execute(f"SELECT {query} FROM INDEXES ORDER BY ROW_ID")
             for row, (ours, theirs) in enumerate(itertools.zip_longest(_rows(shard), found)):
@@ -115,7 +124,7 @@ def _problem_of(path: Path, shard: Shard) -> str | None:
 
 
 def _insert(database: sqlite3.Connection, rows: Iterator[tuple[Any, ...]], width: int) -> None:
-    """Many rows in a statement take half the time of a statement for each."""
+    """Insert many rows with each statement, which takes half the time of one statement for each."""
     marks, values = f"({','.join('?' * width)})", itertools.chain.from_iterable(rows)
     while batch := list(itertools.islice(values, _MOST_PARAMETERS // width * width)):
         all_marks = ",".join([marks] * (len(batch) // width))
@@ -126,8 +135,11 @@ def _insert(database: sqlite3.Connection, rows: Iterator[tuple[Any, ...]], width
 def _opened(path: Path, *tables: str) -> Iterator[sqlite3.Connection]:
     if not path.is_file():
         raise sqlite3.DatabaseError("there is no such file")
-    with closing(sqlite3.connect(f"{path.as_uri()}?immutable=1", uri=True)) as database:
-        # A view in a table's place could run for ever.
+    # `as_uri` would name the server of a Windows share as the URI's host, which SQLite refuses.
+    uri = f"file:{quote(os.fsencode(path), safe='')}?immutable=1"
+    with closing(sqlite3.connect(uri, uri=True)) as database:
+        # Only real tables are accepted, since a query of a view with a table's name could run for
+        # ever.
         found = database.execute("SELECT name FROM sqlite_master WHERE type = 'table'").fetchall()
         if not {(table,) for table in tables} <= set(found):
             raise sqlite3.DatabaseError("a table is missing")
@@ -135,7 +147,7 @@ def _opened(path: Path, *tables: str) -> Iterator[sqlite3.Connection]:
 
 
 def _agree(ours: Any, theirs: Any) -> bool:
-    """MindSpore passes floats to SQLite as text, which rounds them."""
+    """Compare two values of an index. Floats may differ slightly, since MindSpore rounds them."""
     if isinstance(ours, float) and isinstance(theirs, float | int):
         return math.isclose(ours, theirs, rel_tol=1e-14)
     return bool(ours == theirs)
@@ -151,11 +163,13 @@ def _columns(shard: Shard) -> dict[str, str]:
 
 
 def _rows(shard: Shard) -> Iterator[tuple[Any, ...]]:
-    return itertools.chain.from_iterable(zip(*own, strict=False) for own in _run_columns(shard))
+    return itertools.chain.from_iterable(
+        zip(*columns, strict=False) for columns in _run_columns(shard)
+    )
 
 
 def _run_columns(shard: Shard) -> Iterator[list[Iterable[Any]]]:
-    """The index's columns, for each run of records."""
+    """Yield the columns of the index for each run of records."""
 
     def place(page: int, offsets: Offsets) -> list[Iterable[int]]:
         within = (np.asarray(offsets) - shard.settings.page_start(page)).tolist()
@@ -178,7 +192,10 @@ def _run_columns(shard: Shard) -> Iterator[list[Iterable[Any]]]:
 
 
 def _scalars(shard: Shard, raws: Offsets) -> Iterable[dict[str, Any]]:
-    """Without the lengths between them, raw entries are one stream, which is quick to unpack."""
+    """Unpack the scalars of consecutive records.
+
+    The lengths between their raw entries are removed first, since one stream unpacks much faster.
+    """
     data = np.frombuffer(shard.read_bytes(raws[0], raws[-1]), np.uint8)
     lengths = np.asarray(raws[:-1])[:, None] - raws[0] + np.arange(LENGTH.size)
     stream = msgpack.Unpacker(max_buffer_size=len(data))

@@ -14,21 +14,21 @@ from dataclasses import dataclass
 
 from daskproc.errors import ArgumentError
 from daskproc.records import header, names
-from daskproc.records.destination import Site, WriterOptions
 from daskproc.records.header import HEADER_SIZES, PAGE_SIZES, Form, Settings
 from daskproc.records.pages import header_too_small
 from daskproc.records.shard import Shard
+from daskproc.records.site import Site, WriterOptions
 
 PAGE_BYTES = 16 << 20
 # An append extends the last shard, by copying it, while that stays under this size.
 _EXTENDED_BYTES = 128 << 20
-# Header text for each page, its checksum and its entry in a raw page.
+# The bytes of header text that list one page, with its checksum and its place in a raw page.
 _LEAST_BYTES_PER_PAGE, _MOST_BYTES_PER_PAGE = 150, 280
 
 
 @dataclass(frozen=True)
 class Extent:
-    """The size of some records' blob and raw entries, or bounds on it."""
+    """The sizes of the blob entries and raw entries of some records, or upper bounds on them."""
 
     rows: int = 0
     blob_bytes: int = 0
@@ -38,7 +38,10 @@ class Extent:
 
     @classmethod
     def of_shard(cls, shard: Shard) -> Extent:
-        """A page holds at least one entry, so its size bounds theirs."""
+        """Measure a shard from its header.
+
+        The fullest page bounds the size of the largest entry.
+        """
         blobs = [shard.header.used[group.blob_page] for group in shard.header.groups]
         raws = [group.raw_stop - group.raw_start for group in shard.header.groups]
         return cls(shard.rows, sum(blobs), sum(raws), max(blobs, default=0), max(raws, default=0))
@@ -51,14 +54,17 @@ class Extent:
     def largest(self) -> int:
         return max(self.largest_blob, self.largest_raw)
 
-    def part(self, rows: int) -> Extent:
-        """Bounds for any `rows` of these records."""
+    def bounds_for(self, rows: int) -> Extent:
+        """Return upper bounds for any `rows` of these records."""
         blob_bytes = min(self.blob_bytes, rows * self.largest_blob)
         raw_bytes = min(self.raw_bytes, rows * self.largest_raw)
         return Extent(rows, blob_bytes, raw_bytes, self.largest_blob, self.largest_raw)
 
     def most_pages(self, page_size: int) -> int:
-        """Any two pages in a row hold more than one page's worth."""
+        """Return an upper bound on the pages needed.
+
+        Two consecutive pages are more than half full.
+        """
         groups = min(self.rows, 2 * self.size // page_size + 1)
         return groups + min(groups, 2 * self.raw_bytes // page_size + 1)
 
@@ -73,7 +79,7 @@ class Extent:
 
 
 @dataclass(frozen=True)
-class Part:
+class ShardToWrite:
     """A shard to write: the records of `old`, if any, and then the new records `rows`."""
 
     shard_id: int
@@ -81,14 +87,17 @@ class Part:
     old: Shard | None = None
 
     def extent(self, new: Extent) -> Extent:
-        return new.part(len(self.rows)) + (Extent.of_shard(self.old) if self.old else Extent())
+        return new.bounds_for(len(self.rows)) + (
+            Extent.of_shard(self.old) if self.old else Extent()
+        )
 
 
 @dataclass(frozen=True)
 class ShardPlan:
     settings: Settings
-    parts: tuple[Part, ...]
-    renamed: tuple[Shard, ...] = ()  # they stay, and their headers learn of the new shards
+    to_write: tuple[ShardToWrite, ...]
+    # old shards that are kept, and whose headers must list the new ones
+    renamed: tuple[Shard, ...] = ()
 
 
 def plan_layout(
@@ -98,9 +107,9 @@ def plan_layout(
     if destination.old_shards:
         return _appended(destination, form, options, new, usual_shards)
     shard_names = names.shard_names(destination.target.name, options.shards or usual_shards)
-    parts = _split(new.rows, range(len(shard_names)))
-    settings = _fitted(form, shard_names, options, [part.extent(new) for part in parts])
-    return ShardPlan(settings, parts)
+    to_write = _split(new.rows, range(len(shard_names)))
+    settings = _fitted(form, shard_names, options, [planned.extent(new) for planned in to_write])
+    return ShardPlan(settings, to_write)
 
 
 def too_large(size: int, options: WriterOptions) -> str:
@@ -109,14 +118,16 @@ def too_large(size: int, options: WriterOptions) -> str:
 
 
 def check_header(shard_bytes: int, page_size: int, header_size: int) -> None:
-    """Refuse early what certainly overflows. The exact size is known when a shard is finished."""
+    """Refuse a header size that is certainly too small. The exact need is known only at the end."""
     needed = shard_bytes // page_size * _LEAST_BYTES_PER_PAGE
     if needed > header_size:
         raise header_too_small(needed, header_size)
 
 
 def page_size_for(largest: int, size: int) -> int:
-    """A page for a whole number of the largest entry, such that `size` bytes fill pages evenly."""
+    """Choose a page size that is a multiple of the largest entry, and that `size` bytes fill
+    evenly.
+    """
     pages = max(1, math.ceil(size / PAGE_BYTES))
     entries = max(1, math.ceil(size / pages / max(1, largest)))
     return min(max(PAGE_SIZES[0], math.ceil(entries * largest / 4) * 4), PAGE_SIZES[-1])
@@ -127,11 +138,11 @@ def _check_record(size: int, options: WriterOptions) -> None:
         raise ArgumentError(too_large(size, options))
 
 
-def _split(rows: int, shard_ids: range) -> tuple[Part, ...]:
+def _split(rows: int, shard_ids: range) -> tuple[ShardToWrite, ...]:
     each, spare = divmod(rows, len(shard_ids))
     edges = [each * n + min(n, spare) for n in range(len(shard_ids) + 1)]
     spans = itertools.starmap(range, itertools.pairwise(edges))
-    return tuple(map(Part, shard_ids, spans))
+    return tuple(map(ShardToWrite, shard_ids, spans))
 
 
 def _fitted(
@@ -166,7 +177,7 @@ def _appended(
     spare = names.MOST_SHARDS - len(old)
     if options.shards is None and (is_small or spare <= 0):
         count, kept = len(old), old[:-1]
-        parts: tuple[Part, ...] = (Part(count - 1, range(new.rows), old[-1]),)
+        to_write: tuple[ShardToWrite, ...] = (ShardToWrite(count - 1, range(new.rows), old[-1]),)
     elif (options.shards or 0) > spare:
         raise ArgumentError(
             f"{destination.target} has {len(old)} shards, and {options.shards} more would pass "
@@ -174,11 +185,11 @@ def _appended(
         )
     else:
         count, kept = len(old) + (options.shards or min(usual_shards, spare)), old
-        parts = _split(new.rows, range(len(old), count))
+        to_write = _split(new.rows, range(len(old), count))
     shard_names = names.shard_names(destination.target.name, count, destination.old_names)
     settings = Settings(form, shard_names, before.header_size, before.page_size)
 
-    pages = max(part.extent(new).most_pages(before.page_size) for part in parts)
+    pages = max(planned.extent(new).most_pages(before.page_size) for planned in to_write)
     renamed = kept if count > len(old) else ()
     if (
         options.header_size in (None, before.header_size)
@@ -187,16 +198,22 @@ def _appended(
         and header_bytes(form, shard_names, pages) <= before.header_size
         and all(_can_rename(shard, shard_names) for shard in renamed)
     ):
-        return ShardPlan(settings, parts, renamed)
+        return ShardPlan(settings, to_write, renamed)
     # All shards must agree on both sizes, so the old ones are written again.
-    parts = (*(Part(shard_id, range(0), shard) for shard_id, shard in enumerate(kept)), *parts)
-    extents = [part.extent(new) for part in parts]
+    to_write = (
+        *(ShardToWrite(shard_id, range(0), shard) for shard_id, shard in enumerate(kept)),
+        *to_write,
+    )
+    extents = [planned.extent(new) for planned in to_write]
     _check_record(max(extent.largest for extent in extents), options)
-    return ShardPlan(_fitted(form, shard_names, options, extents, room=4), parts)
+    return ShardPlan(_fitted(form, shard_names, options, extents, room=4), to_write)
 
 
 def _can_rename(shard: Shard, shard_names: tuple[str, ...]) -> bool:
-    """Whether the header can be changed in place. Through a link, that would change a copy too."""
-    is_own = shard.status.st_nlink == 1
+    """Whether the header can be changed in place.
+
+    With a hard link, that would change a copy too.
+    """
+    has_one_link = shard.status.st_nlink == 1
     fits = len(header.renamed(shard.header_text(), shard_names)) <= shard.settings.header_size
-    return is_own and fits and os.access(shard.path, os.W_OK)
+    return has_one_link and fits and os.access(shard.path, os.W_OK)

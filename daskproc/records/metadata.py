@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 from typing import Any
 
-VERSION = 1  # of notes, of the index's extra table, and of the description of types
+VERSION = 1  # The version of notes, of the index's extra table, and of the description of types.
 MOST_BYTES = 16 << 20
-# Parsed, a value takes up to 100 bytes. The largest schema and list of shards have fewer.
+# Once parsed, a value takes up to 100 bytes of memory. Even the largest schema and list of shards
+# have fewer values than this.
 _MOST_VALUES = 800_000
 _LEAST_VALUE_BYTES = 12  # on average, in a header's list of pages
 
@@ -29,7 +30,7 @@ def check_length(length: int, extra_bytes: int = 0) -> None:
 
 
 def parse(text: str, extra_bytes: int = 0) -> Any:
-    """The value of `text`, which may pass the usual limits by `extra_bytes` of page entries."""
+    """Parse JSON within the limits on its size, which `extra_bytes` raises for a list of pages."""
     check_length(len(text), extra_bytes)
     most = _MOST_VALUES + extra_bytes // _LEAST_VALUE_BYTES
     if sum(map(text.count, ",[{")) > most:

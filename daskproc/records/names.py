@@ -26,13 +26,13 @@ def absolute(path: str | os.PathLike[str]) -> Path:
         result = Path(path).expanduser().absolute()
     except RuntimeError:
         raise ArgumentError(f"{path} names the home folder of no known user; try ~/") from None
-    if os.path.isdir(result) or str(path).endswith(os.sep):
+    if os.path.isdir(result) or str(path).endswith(("/", os.sep)):
         raise ArgumentError(f"{path} is a folder; name a dataset in it, such as train.mindrecord")
     return result
 
 
 def place(path: Any, storage_options: Any) -> Any:
-    """A dataset's `Url`, which stands in for a `Path`, or else its absolute path."""
+    """Return the `Url` of a dataset, which is used like a `Path`, or else its absolute path."""
     is_address = isinstance(path, str) and is_url(path)
     found = locate(path, storage_options) if is_address else path
     return found if isinstance(found, Url) else absolute(found)
@@ -40,7 +40,7 @@ def place(path: Any, storage_options: Any) -> Any:
 
 def is_parquet(path: Any) -> bool:
     is_path = isinstance(path, str | os.PathLike)
-    return is_path and public(os.fspath(path)).rstrip("/").lower().endswith(".parquet")
+    return is_path and public(os.fspath(path)).rstrip("/" + os.sep).lower().endswith(".parquet")
 
 
 def check_base(base: str) -> None:
@@ -51,7 +51,7 @@ def check_base(base: str) -> None:
 
 
 def shard_names(base: str, count: int, existing: Sequence[str] = ()) -> tuple[str, ...]:
-    """MindSpore's names: the base alone for one shard, and else followed by a padded number."""
+    """Name shards as MindSpore does: `base` alone for one, and with a padded number for several."""
     if count == 1 and not existing:
         return (base,)
     width = len(existing[0]) - len(base) if existing else len(str(count - 1))
@@ -69,7 +69,7 @@ def is_shard_name(base: str, name: str) -> bool:
 
 
 def possible_bases(path: Path) -> list[Path]:
-    """The datasets that `path` could name or be a shard of."""
+    """List the datasets that `path` could be the name of, or a shard of."""
     bases = (path.name[:end] for end in range(len(path.name), 0, -1))
     return [path.with_name(b) for b in bases if b.strip(".") and is_shard_name(b, path.name)]
 
@@ -79,5 +79,5 @@ def index_path(shard: Path) -> Path:
 
 
 def sqlite_leftovers(shard: Path) -> list[Path]:
-    """What SQLite leaves after a crash, and would replay onto a new index of the same name."""
+    """List the journals that SQLite leaves after a crash, and would apply to a new index."""
     return [shard.with_name(shard.name + INDEX_ENDING + end) for end in ("-journal", "-wal")]

@@ -9,16 +9,19 @@ from zlib import crc32  # for a few bytes, quicker than deflate's
 
 from daskproc.errors import ArgumentError
 from daskproc.records.codec import BORROWED_BYTES, Buffer, Encoded
-from daskproc.records.disk import start_flush, write_at
 from daskproc.records.header import LENGTH, Group, Header, Settings
 from daskproc.records.table import TableWriter
+from daskproc.storage.system import start_flush, write_at
 
 _BUFFER_BYTES = 256 << 10
 _length, _PREFIX = LENGTH.pack, LENGTH.size
 
 
 class PageWriter:
-    """Each entry must fit a page. The same entries and settings always give the same bytes."""
+    """Writes records into the pages of one shard.
+
+    Each entry must fit into a page. The same entries and settings always give the same bytes.
+    """
 
     def __init__(self, path: Path, settings: Settings, shard_id: int, is_kept: bool = True) -> None:
         self.path, self.settings, self._shard_id = path, settings, shard_id
@@ -27,7 +30,8 @@ class PageWriter:
         self._groups: list[Group] = []
         self._used: list[int] = []
         self._table = TableWriter(settings.form, path.parent)
-        # The open group: its blobs go to the next free page, and its raw entries wait.
+        # The state of the group that is being filled. Its blobs go straight to the next free page,
+        # and its raw entries are held until it is closed.
         self._rows = self._blob_used = self._blob_written = 0
         self._buffer: list[Buffer] = []
         self._raw = bytearray()
@@ -41,12 +45,13 @@ class PageWriter:
         return len(self._used)
 
     def add(self, entry: Encoded) -> None:
-        parts, size, raw, checksums = entry
+        """An entry can be added only once."""
+        buffers, size, raw, checksums = entry
         raws, table = self._raw, self._table
         if self._blob_used + size > self._room or len(raws) + len(raw) > self._room:
             self._close_group()
         self._buffer.append(_length(size))
-        self._buffer += parts
+        self._buffer += buffers
         self._blob_used = used = self._blob_used + _PREFIX + size
         raws += (raw := _length(len(raw)) + raw)
         self._rows += 1
@@ -56,7 +61,8 @@ class PageWriter:
         if len(words) == table.full:
             table.end_block()
         if size >= BORROWED_BYTES:
-            self._write_blobs(uncopied=len(parts))
+            self._write_blobs(uncopied=len(buffers))
+            buffers.clear()  # so that the entry no longer holds the caller's arrays
         elif used - self._blob_written >= _BUFFER_BYTES:
             self._write_blobs()
 
@@ -77,17 +83,20 @@ class PageWriter:
         self.close()
 
     def close(self) -> None:
-        """Give up what `finish` has not written."""
+        """Close the files, and drop whatever `finish` has not written."""
         for file in (self._file, self._table):
             with suppress(OSError):
                 file.close()
 
     def _write_blobs(self, uncopied: int = 0) -> None:
-        """Write the buffer. Its parts are joined first, except for the last `uncopied`."""
+        """Write the waiting buffers.
+
+        They are joined first, except for the last `uncopied` of them.
+        """
         joined = len(self._buffer) - uncopied
-        parts = [b"".join(self._buffer[:joined]), *self._buffer[joined:]]
+        buffers = [b"".join(self._buffer[:joined]), *self._buffer[joined:]]
         start = self.settings.page_start(self.pages) + self._blob_written
-        self._blob_written += write_at(self._file.fileno(), start, *parts)
+        self._blob_written += write_at(self._file.fileno(), start, *buffers)
         self._buffer.clear()
 
     def _close_group(self) -> None:

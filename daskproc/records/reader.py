@@ -13,9 +13,10 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 from dask.utils import format_bytes
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from daskproc.display import Displayed, Summary, printable
+from daskproc.docstrings import documented
 from daskproc.errors import ArgumentError, ArgumentTypeError, OutOfRangeError
 from daskproc.patterns import index_array, is_index
 from daskproc.places import Url, each
@@ -24,6 +25,7 @@ from daskproc.records.codec import Decoder
 from daskproc.records.schema import Field
 from daskproc.records.shard import Shard
 from daskproc.samplers import Sequential
+from daskproc.samplers.base import SamplerLike
 from daskproc.samplers.listed import as_sampler
 from daskproc.settings import resources
 
@@ -38,9 +40,11 @@ _CHUNK_BYTES, _CHUNK_ROWS = 32 << 20, 1 << 16
 
 
 class Records(Displayed):
-    """The records of a dataset, shard after shard, each as a dict. Make it with `read_records`.
+    """A dataset of records that is open for reading.
 
-    Threads can share it, and it pickles. It shows the dataset as it was when opened.
+    Make one with `read_records`. ``records[i]`` reads one record as a dict of its fields, and a
+    slice or a list of numbers reads a list of them. Threads can share it, it pickles, and PyTorch's
+    `DataLoader` accepts it. It shows the dataset as that was when it was opened.
     """
 
     _shards: Sequence[Shard]
@@ -90,10 +94,21 @@ class Records(Displayed):
     def __iter__(self) -> Iterator[Row]:
         return (self._read(number, self._decode) for number in range(len(self)))
 
-    def batch(self, which: Any, fields: Fields = None) -> Row:
-        """The records of a slice or a list of numbers, as one stacked array for each field.
+    @documented
+    def batch(self, which: slice | ArrayLike, fields: Fields = None) -> Row:
+        """Read some records, and stack each of their fields into one array.
 
-        Strings, bytes and arrays of variable shape come as lists.
+        Parameters
+        ----------
+        which : slice or array_like of int or bool
+            The numbers of the records, or a truth value for each record.
+        fields
+
+        Returns
+        -------
+        dict
+            For each field, an array with one row for each record. Strings, bytes and arrays of
+            varying shape come as lists.
         """
         numbers, chosen, decode = self._numbers(which), self._fields(fields), self._decoder(fields)
         columns: Row = {
@@ -107,32 +122,82 @@ class Records(Displayed):
                 columns[name][at] = value
         return columns
 
+    @documented
     def batches(
         self,
         size: int,
-        sampler: Any = None,
+        sampler: SamplerLike | None = None,
         *,
         epoch: int = 0,
         start: int = 0,
         drop_last: bool = False,
         fields: Fields = None,
     ) -> Iterator[Row]:
-        """An epoch in batches, in the sampler's order. `start` skips that many records."""
+        """Read one epoch in batches, in the order of a sampler.
+
+        Parameters
+        ----------
+        size : int
+            The number of records in a batch.
+        sampler : Sampler, sequence of int or callable, optional
+            Which records to read, and in what order. By default, all in order.
+        epoch
+        start
+        drop_last
+        fields
+
+        Returns
+        -------
+        iterator of dict
+            Each batch, as `batch` gives it.
+
+        Examples
+        --------
+        >>> records = dp.write_records("five.mindrecord", {"label": np.arange(5)})
+        >>> [batch["label"].tolist() for batch in records.batches(2)]
+        [[0, 1], [2, 3], [4]]
+        """
         self._fields(fields)
         order = Sequential() if sampler is None else as_sampler(sampler)
         groups = order.batches(len(self), size, epoch=epoch, start=start, drop_last=drop_last)
         return (self.batch(numbers, fields) for numbers in groups)
 
+    @documented
     def sample(
-        self, sampler: Any, *, epoch: int = 0, start: int = 0, fields: Fields = None
+        self, sampler: SamplerLike, *, epoch: int = 0, start: int = 0, fields: Fields = None
     ) -> Iterator[Row]:
-        """An epoch record by record, in the sampler's order. `start` skips that many records."""
+        """Read one epoch record by record, in the order of a sampler.
+
+        Parameters
+        ----------
+        sampler : Sampler, sequence of int or callable
+            Which records to read, and in what order.
+        epoch
+        start
+        fields
+
+        Returns
+        -------
+        iterator of dict
+            Each record.
+        """
         decode = self._decoder(fields)
         groups = as_sampler(sampler).batches(len(self), _IDS_AT_ONCE, epoch=epoch, start=start)
         return (row for numbers in groups for row in self._read_all(numbers, decode))
 
-    def find(self, /, **values: Any) -> NDArray[np.int64]:
-        """The numbers of the records whose scalar fields have these values: `find(label=3)`."""
+    def find(self, /, **values: float | str | np.generic) -> NDArray[np.int64]:
+        """Find the records whose scalar fields have certain values.
+
+        Parameters
+        ----------
+        **values : number or str
+            The value that each of some fields must have, as in ``find(label=3)``.
+
+        Returns
+        -------
+        numpy.ndarray of int64
+            The numbers of the records that match all of them, in ascending order.
+        """
         for name, value in values.items():
             field = self._schema.field(name)
             if field.is_blob:
@@ -150,35 +215,64 @@ class Records(Displayed):
         return np.flatnonzero(matches)
 
     def array(self, field: str) -> da.Array:
-        """A numeric field of fixed shape as a lazy Dask array, with one row for each record."""
+        """View one field of all records as a lazy array.
+
+        Parameters
+        ----------
+        field : str
+            The name of a field that holds numbers, of the same shape in every record.
+
+        Returns
+        -------
+        dask.array.Array
+            An array with one row for each record.
+        """
         import dask.array as da
         from dask.base import tokenize
 
-        own = self._schema.field(field)
-        if not own.is_fixed:
-            raise ArgumentError(f"field {field!r} holds {own}, not numbers of one shape")
-        row_bytes = np.dtype(own.dtype).itemsize * math.prod(own.shape)
+        declared = self._schema.field(field)
+        if not declared.is_fixed:
+            raise ArgumentError(f"field {field!r} holds {declared}, not numbers of one shape")
+        row_bytes = np.dtype(declared.dtype).itemsize * math.prod(declared.shape)
         most = min(_CHUNK_BYTES, resources().task_memory // 4) // row_bytes
         rows = max(1, min(most, _CHUNK_ROWS))
-        parts = [
+        arrays = [
             da.from_array(
-                _Column(type(self), shard, own),
-                (rows, *own.shape),
+                _Column(type(self), shard, declared),
+                (rows, *declared.shape),
                 name=f"records-{tokenize(str(shard.path), shard.stamp, field, rows)}",
                 fancy=False,
-                meta=np.empty((0,) * (1 + len(own.shape)), own.dtype),
+                meta=np.empty((0,) * (1 + len(declared.shape)), declared.dtype),
             )
             for shard in self._shards
             if shard.rows
         ]
-        return da.concatenate(parts) if parts else da.empty((0, *own.shape), dtype=own.dtype)
+        return (
+            da.concatenate(arrays)
+            if arrays
+            else da.empty((0, *declared.shape), dtype=declared.dtype)
+        )
 
     def verify(self) -> list[str]:
-        """Read every byte, and return what is wrong with the data files and their indexes."""
+        """Read every byte of the dataset, and check the data files and their indexes.
+
+        Returns
+        -------
+        list of str
+            What is wrong with each damaged shard. The list is empty if all is well.
+        """
         return list(filter(None, map(verify.problem, self._shards)))
 
     def rebuild_index(self) -> list[Path]:
-        """Write again each `.db` file that is lost, stale or damaged, and return their paths."""
+        """Write again each ``.db`` index that is lost, stale or damaged.
+
+        Only MindSpore needs these files.
+
+        Returns
+        -------
+        list of pathlib.Path
+            The indexes that were written.
+        """
         return list(filter(None, map(verify.rebuild_index, self._shards)))
 
     def __repr__(self) -> str:
@@ -219,7 +313,7 @@ class Records(Displayed):
         return map(self._read, numbers, itertools.repeat(decode))
 
     def _read_all(self, numbers: NDArray[np.int64], decode: Decoder) -> Iterator[Row]:
-        """The same for a sampler's numbers, whose shards are found all at once."""
+        """Read records as `_read_each` does, but find the shards of all the numbers at once."""
         starts = np.array(self._starts)
         at = np.searchsorted(starts, numbers, side="right") - 1
         shards, rows = map(self._shards.__getitem__, at.tolist()), numbers - starts[at]
@@ -248,14 +342,16 @@ class Records(Displayed):
 
 
 class _Column:
-    """One shard's values of a field, with the face of an array that `from_array` needs."""
+    """The values of one field in one shard, with the attributes that
+    `dask.array.from_array` needs."""
 
     def __init__(self, kind: type[Records], shard: Shard, field: Field) -> None:
         self._kind, self._shard, self._name = kind, shard, field.name
         self.shape, self.dtype = (shard.rows, *field.shape), np.dtype(field.dtype)
         self.ndim = len(self.shape)
-        # As for any stored array: the least that can be read, and what no sink may replace.
-        self.grain, self.files = (1, *field.shape), (os.fspath(shard.path),)
+        # As on any stored array, these give the smallest unit of reading, and the files that no
+        # output may replace.
+        self.storage_chunk, self.files = (1, *field.shape), (os.fspath(shard.path),)
 
     def __getitem__(self, index: tuple[slice | int, ...]) -> Any:
         first, *rest = index

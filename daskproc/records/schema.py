@@ -34,7 +34,9 @@ _DESCRIPTION_START = '{"daskproc":'
 
 @dataclass(frozen=True)
 class Field:
-    """Users see `dtype` and `shape`; the file has the type `stored`. A scalar's shape is ()."""
+    """One field: users see `dtype` and `shape`, which is () for a scalar, and the file has
+    `stored`.
+    """
 
     name: str
     dtype: str
@@ -75,7 +77,9 @@ class Schema:
 
     @classmethod
     def declared(cls, types: Mapping[str, Any], widen: bool = False) -> Schema:
-        """From a type, a pair (type, shape) or MindSpore's {"type", "shape"} for each name."""
+        """Make a schema from a type, a pair (type, shape) or MindSpore's dict for each field's
+        name.
+        """
         if not isinstance(types, Mapping):
             raise ArgumentTypeError(f"a schema maps names to types; {types!r:.60} does not")
         stored, typed = {}, {}
@@ -120,7 +124,8 @@ class Schema:
         raise ArgumentError(f"there is no field {name!r}; the records have: {known:.2000}")
 
     def index_fields(self, names: Sequence[str] | None) -> tuple[str, ...]:
-        """Check `names`. The default is the integer and string scalars that can be indexed."""
+        """Check the `names` of index fields, or by default choose all integer and
+        string scalars."""
         chosen: dict[str, str] = {}
         if names is None:
             for field in self.fields:
@@ -138,7 +143,8 @@ class Schema:
 
 
 def type_name(name: str, given: Any) -> str:
-    """What a schema calls the type `given`, which is a name, a Python type or a NumPy type."""
+    """Return the schema's name for a type, which is given as a name,
+    a Python type or a NumPy type."""
     if isinstance(given, str) and given in _NATIVE:
         return given
     try:

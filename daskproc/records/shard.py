@@ -25,7 +25,8 @@ _WALK_WINDOW = 16 << 10
 _CHECKED_AT_ONCE = 1 << 20
 # Larger blobs are read a field at a time, straight into the arrays that are returned.
 _LARGE_BLOB = 64 << 10
-_BYTES_PER_CALL = 4 << 10  # what could be read in the time of a system call for one more field
+# About this many bytes can be read in the time that a system call for one more field takes.
+_BYTES_PER_CALL = 4 << 10
 # Scalars of up to this many bytes a record stay in memory, which spares each record one read.
 _KEPT_RAW = 48
 _PREFIX, _length_at = LENGTH.size, LENGTH.unpack_from
@@ -36,10 +37,12 @@ class RecordRun(NamedTuple):
 
     blobs: Offsets
     raws: Offsets
-    checksums: Sequence[int] | None  # for each record, of its raw entry and then its blob fields
+    # For each record, the checksum of its raw entry, and then those of its blob fields.
+    checksums: Sequence[int] | None
 
 
-_Visit = tuple[Offsets, Offsets, Sequence[int] | None, bytes | None]  # and small raw entries
+# the last item holds the raw entries, if they are small
+_Visit = tuple[Offsets, Offsets, Sequence[int] | None, bytes | None]
 
 
 class Shard:
@@ -82,7 +85,7 @@ class Shard:
         return {**self.__dict__, "_visited": {}, "_sound_pages": set(self._sound_pages)}
 
     @property
-    def has_own_name(self) -> bool:
+    def has_original_name(self) -> bool:
         """Whether the file is called what its header says, unlike a renamed copy."""
         return self.settings.names[self.header.shard_id] == self.path.name
 
@@ -91,11 +94,14 @@ class Shard:
         return file.header_text(self.status.st_size)
 
     def roll(self) -> list[bytes]:
-        """The digests of the dataset's shards when this one was committed, if it says."""
+        """Read the digests that the dataset's shards had when this one was committed, if it has
+        them.
+        """
         try:
-            return self.table.roll(self.read_bytes) if self.table else []
+            digests = self.table.roll(self.read_bytes) if self.table else []
         except DAMAGE as error:
             raise self.damaged(error) from error
+        return digests if any(map(any, digests)) else []
 
     def is_in_place(self) -> bool:
         """Whether the path still leads to the file that was opened, unchanged."""
@@ -105,7 +111,7 @@ class Shard:
             return False
         return os.path.samestat(now, self.status) and now.st_mtime_ns == self.status.st_mtime_ns
 
-    def pieces(self, start: int, stop: int) -> Iterator[bytes]:
+    def byte_blocks(self, start: int, stop: int) -> Iterator[bytes]:
         starts = range(start, stop, _CHECKED_AT_ONCE)
         return (self.read_bytes(at, min(stop, at + _CHECKED_AT_ONCE)) for at in starts)
 
@@ -129,7 +135,8 @@ class Shard:
             start, stop, first = raws[at], raws[at + 1], raws[0]
             raw = kept[start - first : stop - first] if kept else file.read(start, stop)
             row_at = at * self._checksum_count
-            if checksums and zlib.crc32(raw) != checksums[row_at]:  # the quicker for a few bytes
+            # for a few bytes, zlib's function is the quicker one
+            if checksums and zlib.crc32(raw) != checksums[row_at]:
                 raise ValueError("the scalars fail their checksum")
             blob: bytes | Stretch | None = None
             if decode.needs_blob:
@@ -147,7 +154,7 @@ class Shard:
             raise self.damaged(error, f"in record {row}, ") from error
 
     def entries(self) -> Iterator[Encoded]:
-        """Every record, still encoded. At most a page at a time is in memory."""
+        """Yield every record, still encoded. At most one page at a time is in memory."""
         form, count, row = self.settings.form, self._checksum_count, 0
         for number in range(len(self.header.groups)):
             for run in self.runs(number):
@@ -168,7 +175,7 @@ class Shard:
                     row += 1
 
     def runs(self, number: int) -> Iterator[RecordRun]:
-        """The records of a row group."""
+        """Yield the records of the row group `number`, in runs."""
         count = -(-self.header.groups[number].rows // self._run_rows)
         return (self._run(number, block) for block in range(count))
 
@@ -213,8 +220,8 @@ class Shard:
         if self.header.page_checksums is None or page in self._sound_pages:
             return
         start, checksum = self.settings.page_start(page), 0
-        for piece in self.pieces(start, start + self.header.used[page]):
-            checksum = crc32(piece, checksum)
+        for block in self.byte_blocks(start, start + self.header.used[page]):
+            checksum = crc32(block, checksum)
         if checksum != self.header.page_checksums[page]:
             groups = [g for g in self.header.groups if page in (g.blob_page, g.raw_page)]
             first, last = groups[0].first_row, groups[-1].first_row + groups[-1].rows - 1
@@ -254,6 +261,6 @@ class Shard:
 
     @staticmethod
     def _stamp(file: File) -> tuple[int, int, int]:
-        """What tells versions of a file apart, on any machine that sees it."""
+        """Return values that change when the file does, and that are the same on every machine."""
         start = file.read(0, min(4096, file.status.st_size))  # holds the checksum, if there is one
         return file.status.st_size, file.status.st_mtime_ns, crc32(start)

@@ -10,26 +10,24 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
-from daskproc.records import commit, layout
+from daskproc.records import layout, staging
 from daskproc.records.codec import Encoded
-from daskproc.records.destination import Site, WriterOptions
 from daskproc.records.header import LENGTH, Form, Settings
 from daskproc.records.layout import Extent, ShardPlan
 from daskproc.records.pages import PageWriter
 from daskproc.records.shard import Shard
-from daskproc.records.staging import Staging
+from daskproc.records.site import Site, WriterOptions
+from daskproc.storage import LocalTree
 
 _HEADER_BYTES = 4 << 20  # enough for 200 GB of usual pages, and a hole on the disk until used
 _PREFIX = LENGTH.size
 
 
 class Spool:
-    def __init__(
-        self, staging: Staging, destination: Site, form: Form, options: WriterOptions
-    ) -> None:
-        self._staging, self._destination = staging, destination
+    def __init__(self, tree: LocalTree, site: Site, form: Form, options: WriterOptions) -> None:
+        self._tree, self._site = tree, site
         self._form, self._options = form, options
-        self._may_keep = options.shards in (None, 1) and not destination.old_shards
+        self._may_keep = options.shards in (None, 1) and not site.old_shards
         self._files: list[PageWriter] = []
         self._page_size = 0
         self._rows = self._blob_bytes = self._raw_bytes = 0
@@ -59,22 +57,23 @@ class Spool:
         for file in self._files[-1:]:
             file.finish()
         extent, options = self.extent, self._options
-        # Little is copied quickly, and then gets pages and a header of its own size.
+        # A small dataset is quick to copy, and the copy gets pages and a header that fit its size.
         is_kept = self._may_keep and len(self._files) == 1 and extent.size > layout.PAGE_BYTES
         if is_kept:
-            own = self._files[0].settings
-            is_kept = options.header_size in (None, own.header_size)
+            spooled = self._files[0].settings
+            is_kept = options.header_size in (None, spooled.header_size)
             if is_kept:
-                options = replace(options, header_size=own.header_size, page_size=own.page_size)
-        planned = layout.plan_layout(self._destination, self._form, options, extent, 1)
+                options = replace(
+                    options, header_size=spooled.header_size, page_size=spooled.page_size
+                )
+        planned = layout.plan_layout(self._site, self._form, options, extent, 1)
         if is_kept:
-            self._staging.deliver(self._files[0].path)
+            staging.deliver(self._tree, self._files[0].path, None)
             return planned
         entries = self._drain()
-        for part in planned.parts:
-            self._staging.write_part(
-                planned.settings, part, itertools.islice(entries, len(part.rows))
-            )
+        for to_write in planned.to_write:
+            share = itertools.islice(entries, len(to_write.rows))
+            staging.write_planned_shard(self._tree, planned.settings, to_write, share, None)
         return planned
 
     def close(self) -> None:
@@ -87,10 +86,10 @@ class Spool:
         self._checked_at = extent.size
         if self._files:
             last = self._files[-1]
-            if options.header_size and not self._destination.old_shards:
+            if options.header_size and not self._site.old_shards:
                 share = extent.blob_bytes // (options.shards or 1)
                 layout.check_header(share, self._page_size, options.header_size)
-            # Leave space for the pages that are begun before the next look, and for the schema.
+            # Leave space for the schema, and for the pages that are begun before the next check.
             pages = last.pages + 8
             has_space = layout.header_bytes(self._form, (), pages) < last.settings.header_size
             if extent.largest <= self._page_size and has_space:
@@ -102,8 +101,8 @@ class Spool:
         header_size = options.header_size or 0
         if self._files or header_size < layout.header_bytes(self._form, (), 16):
             header_size = _HEADER_BYTES + layout.header_bytes(self._form, (), 0) // 4096 * 4096
-        settings = Settings(self._form, (self._staging.target.name,), header_size, self._page_size)
-        path = self._staging.new_folder() / commit.DATA
+        settings = Settings(self._form, (self._site.target.name,), header_size, self._page_size)
+        path = self._tree.aside / f"spool-{len(self._files)}"
         self._files.append(PageWriter(path, settings, 0, self._may_keep and not self._files))
 
     def _drain(self) -> Iterator[Encoded]:

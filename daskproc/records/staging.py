@@ -1,174 +1,175 @@
-"""A job: shards written aside, by any number of processes, and then committed together.
-
-`commit.py` shows the folders. Each attempt at a job has its own scratch folder, and a finished
-shard leaves it by one rename, of which the first wins. So a task can die, be repeated or outlive
-its job: once the scratch folder is gone, nothing that it writes can arrive anywhere.
-"""
+"""MindRecord shards on their way to a disk or a store. Any number of processes can write them."""
 
 from __future__ import annotations
 
-import errno
 import itertools
-import os
-import shutil
-import uuid
 from collections.abc import Iterable, Mapping
 from contextlib import closing, suppress
-from dataclasses import dataclass, field
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from daskproc.errors import ArgumentError, WriteError
-from daskproc.records import commit, disk, header, roll, verify
+from daskproc.errors import ArgumentError
+from daskproc.places import each
+from daskproc.records import commit, dataset, header, index, names, roll, verify
 from daskproc.records.codec import Encoded
-from daskproc.records.destination import Site
 from daskproc.records.files import OpenFiles
 from daskproc.records.header import Settings
-from daskproc.records.index import write_index
-from daskproc.records.layout import Part, ShardPlan
+from daskproc.records.layout import ShardPlan, ShardToWrite
 from daskproc.records.pages import PageWriter
 from daskproc.records.shard import Shard
+from daskproc.records.site import Site
+from daskproc.storage import LocalTree, Tree, system
+from daskproc.storage.protection import Protected
+from daskproc.storage.staging import Staged
+
+# What an index says of the job that wrote its shard.
+Origin = Mapping[str, Any] | None
 
 
-def _new_id() -> str:
-    return uuid.uuid4().hex
+@dataclass(frozen=True, kw_only=True)
+class ShardsOnDisk(Staged):
+    """A dataset in a local folder, which is published through the journal of `commit`."""
 
-
-@dataclass(frozen=True)
-class Staging:
-    """Names folders and holds no handle, so it travels in tasks.
-
-    `origin` says what the job writes. Only a job that has one can be resumed.
-    """
-
-    target: Path
-    origin: Mapping[str, Any] | None = None
-    job_id: str = field(default_factory=_new_id)
-    attempt_id: str = field(default_factory=_new_id)
+    site: Site
+    shard_names: tuple[str, ...] = ()
 
     @classmethod
-    def interrupted(cls, target: Path) -> Staging | None:
-        """A new attempt at the job that was left unfinished at `target`, if there is one."""
-        for folder in commit.job_folders(target):
-            if origin := disk.read_note(folder / commit.NOTE, mode=str, state=str, recipe=dict):
-                return cls(target, origin, folder.name.removeprefix("job-"))
-        return None
+    def at(cls, path: Path, mode: str) -> Self:
+        """Tidy up after writers that were killed, and refuse if `mode` forbids what is there."""
+        unseen = cls(path=path, is_folder=True, site=Site(path, mode, (), ""))
+        with system.writing(path):
+            unseen.tidy()
+        site = Site.survey(path, mode)
+        return replace(unseen, path=site.target, site=site)
 
     @property
-    def folder(self) -> Path:
-        return commit.work_folder(self.target) / f"job-{self.job_id}"
+    def place(self) -> Path:
+        return self.path
 
-    @property
-    def scratch(self) -> Path:
-        return self.folder / f".scratch-{self.attempt_id}"
+    def exists(self) -> bool:
+        return bool(self.site.old_names)
 
-    def has(self, name: str) -> bool:
-        return (self.folder / name / commit.DATA).is_file()
+    def refuse_inputs(self, inputs: Protected) -> None:
+        self.site.refuse_inputs(inputs)
 
-    def begin(self) -> None:
-        """With the lock held: make the folders, and drop those of other jobs and attempts."""
-        for stale in (*commit.job_folders(self.target), *self.folder.glob(".scratch-*")):
-            if stale not in (self.folder, self.scratch):
-                self._remove(stale)
-        with disk.writing(self.target):
-            self.scratch.mkdir(parents=True, exist_ok=True)
-            if self.origin is not None:
-                disk.write_note(self.folder / commit.NOTE, self.origin)
+    def check_free(self) -> bool:
+        self.site.check_unchanged(self.shard_names)
+        return self.exists()
 
-    def new_folder(self) -> Path:
-        folder = self.scratch / _new_id()
-        folder.mkdir()
-        return folder
+    def _receive(self, output: Path, work: Path) -> None:
+        with commit.Lock(self.path, dataset.MOST_WAITING_SECONDS) as lock:
+            if not output.exists():
+                raise self.overtaken()
+            self._copy_permissions(output)
+            removed = self.site.removed(self.shard_names)
+            lock.commit(output, self.shard_names, removed, self.check_free)
 
-    def write_part(self, settings: Settings, part: Part, entries: Iterable[Encoded]) -> None:
-        if part.old is not None:
-            if not part.old.header.has_checksums:
-                verify.require_sound(part.old)  # or the copy's checksums would vouch for damage
-            entries = itertools.chain(part.old.entries(), entries)
-        path = self.new_folder() / commit.DATA
-        with closing(PageWriter(path, settings, part.shard_id)) as pages:
+    def _copy_permissions(self, output: Path) -> None:
+        """Each new file gets those of the old shard of its name, or of any other."""
+        old_names = sorted(set(self.site.old_names) - self.site.strangers)
+        old = {name: path for name in old_names if (path := self.path.with_name(name)).exists()}
+        for name in self.shard_names if old else ():
+            for new in filter(
+                Path.exists, (output / name / n for n in (commit.DATA, commit.INDEX))
+            ):
+                system.copy_permissions(old.get(name) or next(iter(old.values())), new)
+
+
+def files_of(tree: Tree, name: str) -> tuple[str, str]:
+    """What a shard's data file and its index are called in a tree."""
+    if isinstance(tree, LocalTree):
+        return f"{name}/{commit.DATA}", f"{name}/{commit.INDEX}"
+    return name, name + names.INDEX_ENDING
+
+
+def shard_in(tree: Tree, name: str, files: OpenFiles | None = None) -> Shard:
+    return Shard(tree.place(files_of(tree, name)[0]), files)
+
+
+def write_planned_shard(
+    tree: Tree,
+    settings: Settings,
+    to_write: ShardToWrite,
+    entries: Iterable[Encoded],
+    origin: Origin,
+) -> int:
+    """Write one shard and its index. Give the checksum of its header."""
+    if to_write.old is not None:
+        if not to_write.old.header.has_checksums:
+            verify.require_sound(to_write.old)  # or the copy's checksums would vouch for damage
+        entries = itertools.chain(to_write.old.entries(), entries)
+    with tree.workshop() as folder:
+        with closing(PageWriter(folder / commit.DATA, settings, to_write.shard_id)) as pages:
             for entry in entries:
                 pages.add(entry)
             pages.finish()
-        self.deliver(path)
+        return deliver(tree, folder / commit.DATA, origin)
 
-    def deliver(self, path: Path) -> None:
-        """Index a finished data file, which is alone in its folder, and add it to the job."""
-        shard, index = Shard(path), path.with_name(commit.INDEX)
-        name = shard.settings.names[shard.header.shard_id]
-        write_index(shard, name, index, self.origin and {**self.origin, "job": self.job_id})
-        for written in (path, index, path.parent):
-            disk.flush(written)
-        try:
-            path.parent.rename(self.folder / name)
-        except OSError as error:
-            if error.errno not in (errno.ENOTEMPTY, errno.EEXIST):
-                raise
 
-    def commit(self, lock: commit.Lock, destination: Site, layout: ShardPlan) -> None:
-        shard_names = layout.settings.names
-        destination.check_unchanged(shard_names)
-        for part in layout.parts:
-            if not self.has(shard_names[part.shard_id]):
-                raise WriteError(
-                    f"{shard_names[part.shard_id]} was not written: another writer has taken over "
-                    f"{self.target}, or {self.folder.parent} was removed"
+def deliver(tree: Tree, path: Path, origin: Origin) -> int:
+    """Index a finished data file, and add both to the tree. Give the checksum of its header."""
+    shard = Shard(path)
+    name, checksum = shard.settings.names[shard.header.shard_id], shard.stamp[-1]
+    with suppress(FileExistsError):
+        tree.make_folder(name)
+    _add_index(tree, shard, name, origin)
+    del shard  # some systems cannot move a file that is open
+    tree.add(files_of(tree, name)[0], path)
+    return checksum
+
+
+def _add_index(tree: Tree, shard: Shard, name: str, origin: Origin) -> None:
+    with tree.workshop() as folder:
+        index.write_index(shard, name, folder / commit.INDEX, origin)
+        tree.add(files_of(tree, name)[1], folder / commit.INDEX)
+
+
+def has_its_index(tree: Tree, shard: Shard, name: str) -> bool:
+    """Whether the index was written for this very data file."""
+    return index.read_origin(shard, tree.place(files_of(tree, name)[1])) is not None
+
+
+def is_index_sound(tree: Tree, shard: Shard, name: str) -> bool:
+    place = tree.place(files_of(tree, name)[1])
+    return has_its_index(tree, shard, name) and not index.index_problem(shard, place, name)
+
+
+def complete_on_disk(tree: Tree, site: Site, layout: ShardPlan, origin: Origin) -> None:
+    """Tell the new shards which others they belong with, and the old ones of the new."""
+    shard_names, files = layout.settings.names, OpenFiles()
+    new = {
+        (name := shard_names[to_write.shard_id]): shard_in(tree, name, files)
+        for to_write in layout.to_write
+    }
+    for name, shard in new.items():
+        # A task that ran twice at once may have left the data of one run and the other's index.
+        if origin is not None and not has_its_index(tree, shard, name):
+            _add_index(tree, shard, name, origin)
+    shards = [new.get(name) or Shard(site.target.with_name(name), files) for name in shard_names]
+    digests = [shard.header.digest for shard in shards]
+    if site.mode == "resume":  # those that stay have lost the new ones, and know them
+        for shard in shards:
+            if shard not in new.values() and shard.roll() not in ([], digests):
+                raise ArgumentError(
+                    f"cannot resume {site.target}: its lost shards come out differently from "
+                    f'those that {shard.path.name} was written with; use the mode "overwrite"'
                 )
-        with disk.writing(self.target):
-            self._enroll(destination, layout)
-            for shard in layout.renamed:
-                text, folder = shard.header_text(), self.folder / shard.path.name
-                folder.mkdir(exist_ok=True)
-                start = header.renamed(text, shard_names).ljust(8 + len(text), b"\0")
-                disk.write_whole(folder / commit.HEADER, start)
-                disk.flush(folder)
-        self._remove(self.scratch)
-        removed = destination.removed(shard_names)
-        lock.commit(
-            self.folder, shard_names, removed, partial(destination.check_unchanged, shard_names)
-        )
+    roll.enroll(list(new.values()), digests)
+    for shard in layout.renamed:
+        text, name = shard.header_text(), shard.path.name
+        with suppress(FileExistsError):
+            tree.make_folder(name)
+        start = header.renamed(text, shard_names).ljust(8 + len(text), b"\0")
+        tree.put([(f"{name}/{commit.HEADER}", start)])
 
-    def abandon(self, cause: BaseException | None = None) -> None:
-        """Stop this attempt. Keep the job if resuming it could help after `cause`."""
-        self._remove(self.scratch)
-        if not self._is_worth_resuming(cause):
-            self._remove(self.folder)
 
-    def _is_worth_resuming(self, cause: BaseException | None) -> bool:
-        has_note = os.path.exists(self.folder / commit.NOTE)
-        if not self.origin or not has_note or isinstance(cause, ArgumentError):
-            return False
-        if any(self.folder.glob(f"*/{commit.DATA}")) or not isinstance(cause, Exception):
-            return True
-        # With no shard to keep, the note still tells `resume` what to do with the old records.
-        # An overwrite that the disk refused is simply run again.
-        mode = self.origin["mode"]
-        return mode == "append" or (mode == "overwrite" and not isinstance(cause, WriteError))
-
-    def _enroll(self, destination: Site, layout: ShardPlan) -> None:
-        """Tell each new shard which others it belongs with."""
-        shard_names, files = layout.settings.names, OpenFiles()
-        if len(shard_names) == 1:
-            return
-        new = {shard_names[part.shard_id] for part in layout.parts}
-        shards = {
-            n: Shard(self.folder / n / commit.DATA if n in new else self.target.with_name(n), files)
-            for n in shard_names
-        }
-        digests = [shard.header.digest for shard in shards.values()]
-        if destination.mode == "resume":  # any that stay have lost the new ones, and know them
-            for name in shards.keys() - new:
-                if shards[name].roll() not in ([], digests):
-                    raise ArgumentError(
-                        f"cannot resume {self.target}: its lost shards come out differently from "
-                        f'those that {name} was written with; use the mode "overwrite"'
-                    )
-        roll.enroll([shards[name] for name in sorted(new)], digests)
-
-    def _remove(self, folder: Path) -> None:
-        """Rename first, so that tasks which are still running cannot add to it."""
-        with suppress(OSError):
-            folder = folder.rename(self.folder.with_name(f"gone-{_new_id()}"))
-        for _ in range(2):  # a call that had already found the folder may add one last file
-            shutil.rmtree(folder, ignore_errors=True)
+def complete_in_store(tree: Tree, layout: ShardPlan) -> None:
+    """Tell the last shard, which is not in place yet, which others it belongs with."""
+    shard_names = layout.settings.names
+    if len(shard_names) > 1:
+        digests = each(lambda name: shard_in(tree, name).header.digest, shard_names)
+        with tree.workshop() as folder:
+            tree.place(shard_names[-1]).download(folder / commit.DATA)
+            roll.enroll([Shard(folder / commit.DATA)], digests)
+            tree.add(shard_names[-1], folder / commit.DATA)

@@ -26,23 +26,26 @@ import numpy as np
 from daskproc.checksums import crc32
 from daskproc.records.header import DIGEST_BYTES, LENGTH, Form, Header, Seal, digest_of
 
-Offsets = Sequence[int]  # where each entry starts in the file, and then where the last one ends
+Offsets = Sequence[int]  # Where each entry starts in the file, followed by where the last one ends.
 Read = Callable[[int, int], bytes]
 
 _BLOCK_BYTES = 8 << 10
-_HELD_BYTES = 1 << 20  # a writer keeps more than this on the disk
+_HELD_BYTES = 1 << 20  # a writer moves a table that is larger than this from memory to the disk
 _WORD = struct.Struct("<I")
 _STARTS = _ENDS = 2
 
 
 def _shape(form: Form) -> tuple[int, int]:
-    """The numbers in a row, and the rows in a block."""
+    """Return how many numbers a row of the table has, and how many rows a block has."""
     width = _ENDS + 1 + max(1, form.schema.blob_count)
     return width, max(1, _BLOCK_BYTES // (width * _WORD.size))
 
 
 class TableWriter:
-    """The caller extends `words` by a row for each record, and ends the block when it is `full`."""
+    """Builds the table.
+
+    The caller adds a row to `words` for each record, and ends each `full` block.
+    """
 
     def __init__(self, form: Form, folder: Path) -> None:
         self._width, rows = _shape(form)
@@ -87,7 +90,9 @@ class Table:
             raise ValueError("its table of checksums does not match its header")
 
     def block(self, read: Read, number: int, block: int) -> tuple[Offsets, Offsets, Sequence[int]]:
-        """A block of the row group `number`: its blob entries, raw entries and checksums."""
+        """Read a block of the row group `number`: the offsets of blobs and raw entries, and
+        checksums.
+        """
         header, group = self._header, self._header.groups[number]
         skipped, at = block * self.block_rows, self._first_blocks[number] + block
         first, rows = group.first_row + skipped, min(self.block_rows, group.rows - skipped)

@@ -20,7 +20,7 @@ Check = Callable[[Any], Any]
 
 
 class InvalidValueError(Exception):
-    """Why a row cannot be stored. Whoever knows the row's number turns it into a message."""
+    """A row cannot be stored. The caller, who knows the row's number, turns this into a message."""
 
     def __init__(self, reason: str, field: str | None = None) -> None:
         super().__init__(reason, field)
@@ -31,7 +31,10 @@ class InvalidValueError(Exception):
 
 
 def infer_types(rows: Sequence[Mapping[str, Any]]) -> dict[str, tuple[str, tuple[int, ...]]]:
-    """The first row's types and shapes. An axis whose length differs among `rows` becomes -1."""
+    """Take the types and shapes from the first row.
+
+    An axis whose length varies gets the length -1.
+    """
     types: dict[str, tuple[str, tuple[int, ...]]] = {}
     for name, first in rows[0].items():
         if isinstance(first, bytes | bytearray | memoryview):
@@ -39,7 +42,7 @@ def infer_types(rows: Sequence[Mapping[str, Any]]) -> dict[str, tuple[str, tuple
             continue
         dtype, shape = _type_and_shape(first)
         later = [row[name] for row in rows[1:] if name in row]
-        # Python's whole numbers have no width of their own, and may be followed by fractions.
+        # A Python int has no fixed width, and a later row may have a float in its place.
         is_untyped = dtype.kind == "i" and not hasattr(first, "dtype")
         if is_untyped and any(_type_and_shape(value)[0].kind == "f" for value in later):
             dtype = np.dtype(float)
@@ -64,7 +67,8 @@ def _type_and_shape(value: Any) -> tuple[np.dtype[Any], tuple[int, ...]]:
 
 
 def scalar_check(field: Field, is_indexed: bool) -> Check:
-    """A check that gives a Python int, float or str."""
+    """Make a function that checks a scalar for this field, and returns a Python int,
+    float or str."""
     if field.dtype == "string":
         return _check_string
     dtype = np.dtype(field.dtype)
@@ -76,8 +80,8 @@ def scalar_check(field: Field, is_indexed: bool) -> Check:
 
     def check(value: Any) -> int:
         if type(value) is not int:
-            is_own = type(value) is dtype.type
-            value = int(value) if is_own else _python_value(value, (int,), "an integer")
+            has_field_type = type(value) is dtype.type
+            value = int(value) if has_field_type else _python_value(value, (int,), "an integer")
         if not least <= value <= greatest:
             raise InvalidValueError(f"the value is outside {dtype}'s {least} to {greatest}")
         return value
@@ -95,7 +99,7 @@ def check_bytes(value: Any) -> bytes | memoryview:
 
 
 def array_check(field: Field) -> Callable[[Any], NDArray[Any]]:
-    """A check that gives an array of the field's own type."""
+    """Make a function that checks an array for this field, and returns it in the field's dtype."""
     dtype, shape = np.dtype(field.dtype), field.shape
 
     def check(value: Any) -> NDArray[Any]:
@@ -116,7 +120,10 @@ def array_check(field: Field) -> Callable[[Any], NDArray[Any]]:
 
 
 def converted(array: NDArray[Any], dtype: np.dtype[Any], may_round: bool = False) -> NDArray[Any]:
-    """`array` as `dtype`, provided that no value changes, or with `may_round` overflows."""
+    """Convert `array` to `dtype`, and raise if a value changes.
+
+    With `may_round`, floats may be rounded, but must not overflow.
+    """
     sources = {"b": "b", "i": "iu", "u": "iu", "f": "iuf", "c": "iufc"}[dtype.kind]
     if array.size and array.dtype.kind not in sources:
         raise InvalidValueError(f"expected {dtype}, not {array.dtype}")
@@ -125,7 +132,8 @@ def converted(array: NDArray[Any], dtype: np.dtype[Any], may_round: bool = False
         if may_round and dtype.kind in "fc":
             is_kept = np.array_equal(np.isinf(result), np.isinf(array))
         else:
-            # Comparing integers with floats would round both sides alike.
+            # A comparison of integers with floats would round the integers too, and hide the
+            # change.
             is_back = array.dtype.kind in "iu" and dtype.kind in "fc"
             back = result.real.astype(array.dtype) if is_back else result
             is_kept = np.array_equal(back, array, equal_nan=array.dtype.kind in "fc")
@@ -164,8 +172,10 @@ def _float_check(dtype: np.dtype[Any], is_indexed: bool) -> Check:
 
     def check(value: Any) -> float:
         if type(value) is not float:
-            is_own = type(value) is rounded
-            value = float(value) if is_own else _python_value(value, (float, int), "a number")
+            has_field_type = type(value) is rounded
+            value = (
+                float(value) if has_field_type else _python_value(value, (float, int), "a number")
+            )
         if abs(value) <= greatest:
             result = float(rounded(value))
             if result != value and isinstance(value, int):

@@ -6,14 +6,15 @@ from pathlib import Path
 
 from daskproc.errors import OutputExistsError, ReadError
 from daskproc.places import Url
-from daskproc.records import commit, disk, index, names
+from daskproc.records import commit, index, names
 from daskproc.records.codec import Decoder
 from daskproc.records.header import DAMAGE, LENGTH
 from daskproc.records.shard import Shard
+from daskproc.storage import system
 
 
 def require_sound(shard: Shard) -> None:
-    """Raise unless the data file matches its checksums, or without them, at least decodes."""
+    """Raise unless the data file matches its checksums or, if it has none, can be decoded."""
     header, form = shard.header, shard.settings.form
     if not header.has_checksums:
         decode = Decoder(form, {field.name for field in form.schema.fields})
@@ -54,15 +55,15 @@ def rebuild_index(shard: Shard) -> Path | None:
     if index.is_another_database(path):
         raise OutputExistsError(f"{path} is a database, but not an index; move it away")
     target = shard.path.with_name(base or shard.path.name)
-    with commit.Lock(target), disk.writing(path):
+    with commit.Lock(target), system.writing(path):
         if not shard.is_in_place():
             raise ReadError(f"{shard.path} has changed since it was opened; open it again")
         partial = commit.work_folder(target) / commit.INDEX
         try:
             index.write_index(shard, shard.path.name, partial, index.read_origin(shard))
-            disk.flush(partial)
+            system.flush(partial)
             commit.remove_index(shard.path)
-            partial.replace(path)
+            system.rename(partial, path)
         finally:
             partial.unlink(missing_ok=True)
     return path
@@ -76,5 +77,5 @@ def _index_problem(shard: Shard) -> str | None:
 
 
 def _require_zeros(shard: Shard, start: int, stop: int) -> None:
-    if any(piece != bytes(len(piece)) for piece in shard.pieces(start, stop)):
+    if any(block != bytes(len(block)) for block in shard.byte_blocks(start, stop)):
         raise shard.damaged(f"the unused bytes from {start} to {stop} are not all zero")

@@ -5,25 +5,44 @@ from __future__ import annotations
 import unicodedata
 from dataclasses import KW_ONLY, dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from daskproc.docstrings import documented
 from daskproc.errors import ArgumentError
 from daskproc.samplers import checks, keyed
 from daskproc.samplers.base import Drawing, Pool, Seeded
 from daskproc.samplers.keyed import Ids
 
 
+@documented
 @dataclass(frozen=True, eq=False, repr=False)
 class WeightedRandom(Drawing):
-    """Draws in proportion to `weights`, afresh in each epoch.
+    """Draw rows in proportion to their weights, afresh in each epoch.
 
-    There is one weight for each row, or under a child for each position of the child's output. A
-    row of weight zero is never drawn. If `padded`, rows past the end of the list have that weight.
+    Parameters
+    ----------
+    weights : array_like of float
+        A weight of 0 or more for each row, or with a `child` for each of the child's ids. They need
+        not add up to 1. A row of weight 0 is never drawn.
+    num_samples
+    child
+    seed
+    replacement : bool, default True
+        Draw each id independently. With False, each row of positive weight comes once, and heavier
+        ones tend to come earlier.
+    capped
+    padded : bool, default False
+        Accept fewer weights than rows, and give the remaining rows the weight 0.
+
+    Examples
+    --------
+    >>> dp.samplers.WeightedRandom([0, 0, 1], num_samples=4).ids(3)
+    array([2, 2, 2, 2])
     """
 
-    weights: Any
+    weights: ArrayLike
     _: KW_ONLY
     replacement: bool = True
     padded: bool = False
@@ -42,9 +61,10 @@ class WeightedRandom(Drawing):
 
     @cached_property
     def _ticket_ends(self) -> Ids:
-        """Running totals of the weights as whole numbers, whose sums do not round."""
-        bits = 62 - len(self.weights).bit_length()
-        scaled = np.ldexp(self.weights, bits - np.frexp(self.weights.max())[1])
+        """The running totals of the weights, scaled to whole numbers so that the sums are exact."""
+        weights = np.asarray(self.weights)
+        bits = 62 - len(weights).bit_length()
+        scaled = np.ldexp(weights, bits - np.frexp(weights.max())[1])
         return np.cumsum(np.ceil(scaled).astype(np.int64))
 
     @cached_property
@@ -52,12 +72,13 @@ class WeightedRandom(Drawing):
         return int(np.count_nonzero(self.weights))
 
     def _order(self, pool: Pool) -> Ids:
-        return keyed.weighted_order(self.weights, self._key("weighted", pool))
+        return keyed.weighted_order(np.asarray(self.weights), self._key("weighted", pool))
 
     def _count(self, pool: Pool) -> int:
-        if len(self.weights) > pool.size or (len(self.weights) < pool.size and not self.padded):
+        count = np.size(self.weights)
+        if count > pool.size or (count < pool.size and not self.padded):
             raise ArgumentError(
-                f"there are {len(self.weights)} weights for {pool.size} rows; give one for each "
+                f"there are {count} weights for {pool.size} rows; give one for each "
                 + ("id of the child" if self.child else "row, as class_weights[labels] does")
             )
         return super()._count(pool) if self.replacement else self._drawable
@@ -69,16 +90,35 @@ class WeightedRandom(Drawing):
         return np.searchsorted(self._ticket_ends, tickets, side="right")
 
 
+@documented
 @dataclass(frozen=True, eq=False, repr=False)
 class PK(Seeded):
-    """Class after class, `num_val` of its members, drawn with replacement in each epoch.
+    """Draw equally many rows from each class, one class after another.
 
-    `labels` has the class of every row. Classes go in ascending order, or with `shuffle` in one
-    shuffled order. Under a child, members come from the rows that the child gives.
+    The rows are drawn with replacement, afresh in each epoch. With a `child`, they are drawn from
+    the rows that the child gives.
+
+    Parameters
+    ----------
+    num_val : int
+        The number of rows to draw from each class.
+    labels : array_like of numbers or str
+        The class of every row of the dataset.
+    num_samples
+    child
+    seed
+    shuffle : bool, default False
+        Take the classes in a shuffled order, the same in each epoch, and not in ascending order.
+
+    Examples
+    --------
+    >>> labels = np.array(["cat", "cat", "cat", "dog"])
+    >>> labels[dp.samplers.PK(2, labels).ids(4)].tolist()
+    ['cat', 'cat', 'dog', 'dog']
     """
 
     num_val: int
-    labels: Any
+    labels: ArrayLike
     _: KW_ONLY
     shuffle: bool = False
 
@@ -98,13 +138,14 @@ class PK(Seeded):
 
     @cached_property
     def _class_numbers(self) -> Ids:
-        return class_numbers(self.labels.tolist()) if self.labels.dtype == object else self.labels
+        labels = np.asarray(self.labels)
+        return class_numbers(labels.tolist()) if labels.dtype == object else labels
 
     def _classes(self, pool: Pool) -> tuple[Ids, Ids, Ids]:
-        """The pool's members sorted by class, and where each class starts and how long it is."""
-        if len(self.labels) != pool.n_rows:
+        """Return the pool's members sorted by class, the start of each class, and its size."""
+        if (count := np.size(self.labels)) != pool.n_rows:
             raise ArgumentError(
-                f"there are {len(self.labels)} labels for {pool.n_rows} rows; give one for each"
+                f"there are {count} labels for {pool.n_rows} rows; give one for each"
             )
         labels = self._class_numbers
         labels = labels[self.child.ids(pool.n_rows, pool.epoch)] if self.child else labels
@@ -129,6 +170,6 @@ class PK(Seeded):
 
 
 def class_numbers(labels: list[str]) -> Ids:
-    """For each label, the place of its text among all in ascending order."""
+    """Number the labels by their rank among the distinct labels."""
     places = {label: place for place, label in enumerate(sorted(set(labels)))}
     return np.array([places[label] for label in labels], np.int64)

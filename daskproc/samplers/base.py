@@ -5,13 +5,15 @@ from __future__ import annotations
 import dataclasses
 import reprlib
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, NoReturn, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from daskproc.display import Displayed, Summary
+from daskproc.docstrings import documented
 from daskproc.errors import ArgumentError, ArgumentTypeError
 from daskproc.samplers import checks, documents
 from daskproc.samplers.keyed import Ids, Key
@@ -34,12 +36,18 @@ class Pool:
     depth: int  # how many samplers run before this one
 
 
+@documented
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Sampler(Displayed):
-    """A pure function from epoch and position to a row id.
+    """The base of all samplers: a rule for which rows to take in each epoch, and in what order.
 
-    `num_samples` is an upper bound, or with replacement the number of draws; None or 0 means none.
-    The `child` runs first, and this sampler picks from its output.
+    A sampler gives ids, which are row numbers. It keeps no state, so any process can start anywhere
+    in any epoch and get the same ids. For a rule of your own, use `Custom`.
+
+    Parameters
+    ----------
+    num_samples
+    child
     """
 
     num_samples: int | None = None
@@ -80,12 +88,45 @@ class Sampler(Displayed):
         """Whether `given` stands for a sampler of this kind, as its only argument."""
         return False
 
+    @documented
     def count(self, n_rows: int, epoch: int = 0) -> int:
-        """How many ids an epoch over `n_rows` rows has."""
+        """Count the ids of an epoch.
+
+        Parameters
+        ----------
+        n_rows
+        epoch
+
+        Returns
+        -------
+        int
+            The number of ids that `ids` gives.
+        """
         return self._resolve(n_rows, epoch)[0]
 
+    @documented
     def ids(self, n_rows: int, epoch: int = 0, start: int = 0, stop: int | None = None) -> Ids:
-        """The ids of an epoch as int64, or its slice `[start:stop]` without the rest."""
+        """Compute the ids of an epoch, or of a stretch of it without the rest.
+
+        Parameters
+        ----------
+        n_rows
+        epoch
+        start : int, default 0
+            The position in the epoch of the first id to give.
+        stop : int, optional
+            The position after the last one. By default, the end of the epoch.
+
+        Returns
+        -------
+        numpy.ndarray of int64
+            The row numbers, in order. One call gives at most 2**31.
+
+        Examples
+        --------
+        >>> dp.samplers.Sequential().ids(10**12, start=5, stop=8)
+        array([5, 6, 7])
+        """
         count, steps = self._resolve(n_rows, epoch)
         try:
             span = range(count)[start:stop]
@@ -107,10 +148,31 @@ class Sampler(Displayed):
             ids[first : first + _BLOCK] = picked
         return ids
 
+    @documented
     def batches(
         self, n_rows: int, size: int, epoch: int = 0, start: int = 0, *, drop_last: bool = False
     ) -> Iterator[Ids]:
-        """An epoch as arrays of `size` ids, leaving out its first `start` ids."""
+        """Go through the ids of an epoch in batches.
+
+        Parameters
+        ----------
+        n_rows
+        size : int
+            The number of ids in a batch.
+        epoch
+        start
+        drop_last
+
+        Returns
+        -------
+        iterator of numpy.ndarray
+            The ids of each batch, as int64.
+
+        Examples
+        --------
+        >>> list(dp.samplers.Sequential().batches(5, 2))
+        [array([0, 1]), array([2, 3]), array([4])]
+        """
         size, start = checks.whole("size", size, least=1), checks.whole("start", start)
         stop = self.count(n_rows, epoch)
         if start > stop:
@@ -124,16 +186,44 @@ class Sampler(Displayed):
         )
         return (ids[first : first + size] for ids in blocks for first in range(0, len(ids), size))
 
+    @documented
     def over(self, n_rows: int, epoch: int = 0) -> Epochs:
-        """This sampler as the sized iterable that PyTorch's `DataLoader` takes."""
+        """Bind the sampler to a number of rows, for PyTorch's `DataLoader`.
+
+        Parameters
+        ----------
+        n_rows
+        epoch : int, default 0
+            The epoch of the first pass.
+
+        Returns
+        -------
+        Epochs
+            An iterable with a length. Each pass over it gives the ids of the next epoch.
+
+        Examples
+        --------
+        >>> list(dp.samplers.Sequential(1).over(4))
+        [1, 2, 3]
+        """
         return Epochs(self, n_rows, epoch)
 
     def to_json(self) -> str:
-        """The chain as JSON with MindSpore's keys, which `from_json` reads."""
+        """Describe the sampler and its children as JSON, with the keys that MindSpore uses.
+
+        Returns
+        -------
+        str
+            Text from which `from_json` makes an equal sampler. The function of a `Custom` is not
+            stored.
+        """
         return documents.written([sampler._node() for sampler in self._chain()])
 
     def _node(self) -> dict[str, Any]:
-        """This sampler in JSON, without its child. MindSpore ignores the keys that it lacks."""
+        """Describe this sampler for JSON, without its child.
+
+        MindSpore ignores keys it does not know.
+        """
         node: dict[str, Any] = {"sampler_name": f"{type(self).__name__}Sampler"}
         for name, value in self._arguments().items():
             node[name] = value.tolist() if isinstance(value, np.ndarray) else value
@@ -141,25 +231,27 @@ class Sampler(Displayed):
 
     @abstractmethod
     def _count(self, pool: Pool) -> int:
-        """How many picks there are, before `num_samples` cuts them."""
+        """Count the ids that this sampler picks from the pool, before `num_samples` limits them."""
 
     @abstractmethod
     def _pick(self, positions: Ids, pool: Pool) -> Ids:
-        """Which member of the pool stands at each of `positions`."""
+        """Return the member of the pool that comes at each of these `positions` of the epoch."""
 
     def _may_repeat(self) -> bool:
         """Whether a member of the pool can be picked twice in an epoch."""
         return False
 
     def _chain(self) -> list[Sampler]:
-        """This sampler, its child, and so on. Nothing recurses, so a chain has any depth."""
+        """List this sampler, its child, and so on. There is no recursion, so any depth works."""
         chain = [self]
         while (child := chain[-1].child) is not None:
             chain.append(child)
         return chain
 
     def _resolve(self, n_rows: int, epoch: int) -> tuple[int, list[tuple[Sampler, Pool]]]:
-        """The count, and each sampler of the chain with its pool, this one first."""
+        """Return the count of an epoch, and each sampler of the chain with its pool, this one
+        first.
+        """
         size = n_rows = checks.whole("n_rows", n_rows)
         epoch = checks.whole("epoch", epoch)
         waiting, steps = [], []
@@ -181,7 +273,7 @@ class Sampler(Displayed):
             object.__setattr__(self, name, value)
 
     def _remembered(self, pool: Pool, make: Callable[[Pool], Table]) -> Table:
-        """`make(pool)`, kept until another pool is asked for: a table lasts for its epoch."""
+        """Return `make(pool)`, which is cached until it is asked for another pool or epoch."""
         last = self.__dict__.get("_last")
         if last is None or last[0] != pool:
             last = self.__dict__["_last"] = (pool, make(pool))
@@ -223,7 +315,9 @@ class Sampler(Displayed):
     def __repr__(self) -> str:
         chain, opened = self._chain(), []
         for sampler in chain:
-            arguments = sampler._shown_arguments() + ["child="] * (sampler.child is not None)
+            arguments = sampler._shown_arguments()
+            if sampler.child is not None:
+                arguments.append("child=")
             opened.append(f"{type(sampler).__name__}({', '.join(arguments)}")
         return "".join(opened) + ")" * len(chain)
 
@@ -233,6 +327,10 @@ class Sampler(Displayed):
             for step, sampler in enumerate(reversed(self._chain()), 1)
         }
         return Summary("Sampler", rows)
+
+
+# A list of row numbers stands for a `Subset`, and a function for a `Custom`.
+SamplerLike = Sampler | Sequence[int] | NDArray[Any] | Callable[[int, int], Iterable[Any]]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
@@ -276,15 +374,25 @@ class Drawing(Seeded):
 
 
 class Epochs:
-    """A sampler over a known number of rows. Each pass over it gives the ids of the next epoch."""
+    """A sampler for a known number of rows, as `Sampler.over` gives it.
+
+    Each pass over it gives the ids of the next epoch. A pass counts once its first id is taken.
+    """
 
     def __init__(self, sampler: Sampler, n_rows: int, epoch: int) -> None:
         self._sampler, self._n_rows = sampler, checks.whole("n_rows", n_rows)
         self.set_epoch(epoch)
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the epoch of the next pass, as with PyTorch's `DistributedSampler`."""
-        self._sampler.count(self._n_rows, epoch)  # which raises now what the pass would
+        """Choose the epoch of the next pass, as with PyTorch's `DistributedSampler`.
+
+        Parameters
+        ----------
+        epoch : int
+            The number of the epoch, from 0.
+        """
+        # this raises now any error that the pass would raise later
+        self._sampler.count(self._n_rows, epoch)
         self._next = self._current = checks.whole("epoch", epoch)
 
     def __len__(self) -> int:

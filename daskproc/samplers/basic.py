@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from daskproc.docstrings import documented
 from daskproc.errors import ArgumentError
 from daskproc.samplers import checks, keyed
 from daskproc.samplers.base import Drawing, Pool, Sampler, Seeded
@@ -15,9 +16,23 @@ from daskproc.samplers.keyed import Ids
 NO_SHUFFLE, GLOBAL_SHUFFLE = 0, 2  # values of MindSpore's shuffle_mode
 
 
+@documented
 @dataclass(frozen=True, eq=False, repr=False)
 class Sequential(Sampler):
-    """The rows in order, from `start_index`."""
+    """Take the rows in order.
+
+    Parameters
+    ----------
+    start_index : int, default 0
+        The first row to take.
+    num_samples
+    child
+
+    Examples
+    --------
+    >>> dp.samplers.Sequential(2, num_samples=3).ids(10)
+    array([2, 3, 4])
+    """
 
     start_index: int = 0
 
@@ -34,9 +49,28 @@ class Sequential(Sampler):
         return positions + self.start_index
 
 
+@documented
 @dataclass(frozen=True, kw_only=True, eq=False, repr=False)
 class Random(Drawing):
-    """The rows shuffled, or with `replacement` independent draws, afresh in each epoch."""
+    """Shuffle the rows, or draw them independently.
+
+    Parameters
+    ----------
+    num_samples
+    child
+    seed
+    replacement : bool, default False
+        Draw each id independently, so that a row may come several times or not at all.
+    capped
+    reshuffle_each_epoch : bool, default True
+        Use a new order in each epoch. With False, all epochs are alike.
+
+    Examples
+    --------
+    >>> order = dp.samplers.Random(seed=1).ids(5)
+    >>> np.sort(order)
+    array([0, 1, 2, 3, 4])
+    """
 
     reshuffle_each_epoch: bool = True
 
@@ -55,12 +89,35 @@ class Random(Drawing):
         return super()._node() | {"shuffle_mode": GLOBAL_SHUFFLE}
 
 
+@documented
 @dataclass(frozen=True, eq=False, repr=False)
 class Distributed(Seeded):
-    """One of `num_shards` shares of the rows, dealt in turn from one shuffle that all have.
+    """Take one process's share of an order that all processes agree on.
 
-    By default short shards are padded from the start, so that all have one length. With an
-    `offset` nothing is padded, and dealing starts at that shard.
+    The rows are dealt to the shards in turn, like cards. Give every shard the same seed.
+
+    Parameters
+    ----------
+    num_shards : int
+        The number of processes that share the rows.
+    shard_id : int
+        The number of this process, from 0.
+    num_samples
+    child
+    seed
+    shuffle : bool, default True
+        Shuffle the rows before dealing them, afresh in each epoch.
+    offset : int, optional
+        The shard that is dealt the first row. With an offset no row comes twice, which suits
+        evaluation. By default, short shards are filled up with rows from the start, so that all
+        have one length.
+
+    Examples
+    --------
+    >>> dp.samplers.Distributed(3, 1, shuffle=False).ids(10)
+    array([1, 4, 7, 0])
+    >>> dp.samplers.Distributed(3, 1, shuffle=False, offset=0).ids(10)
+    array([1, 4, 7])
     """
 
     num_shards: int
@@ -109,9 +166,26 @@ class Distributed(Seeded):
         return node | {"offset": -1 if self.offset is None else self.offset, "even_dist": True}
 
 
+@documented
 @dataclass(frozen=True, eq=False, repr=False)
 class SkipFirstEpoch(Sampler):
-    """Resume a run: leave out the first `start_index` ids of `epoch`, and none of other epochs."""
+    """Resume a run that stopped in the middle of an epoch.
+
+    Parameters
+    ----------
+    start_index : int
+        The number of ids of that epoch that the run has used, and that are left out.
+    num_samples
+    child
+    epoch : int, default 0
+        The epoch in which the run stopped. All other epochs are whole.
+
+    Examples
+    --------
+    >>> resumed = dp.samplers.SkipFirstEpoch(3, child=dp.samplers.Sequential())
+    >>> resumed.ids(5, epoch=0), resumed.ids(5, epoch=1)
+    (array([3, 4]), array([0, 1, 2, 3, 4]))
+    """
 
     start_index: int
     _: KW_ONLY

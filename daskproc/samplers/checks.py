@@ -25,7 +25,7 @@ def whole(name: str, value: Any, least: int = 0, bits: int = 63) -> int:
 
 
 def _as_int(value: Any) -> int | None:
-    """Anything with `__index__` is a whole number, but for a truth value."""
+    """Convert anything with `__index__` to an int. Return None for all else, and for a bool."""
     try:
         return None if isinstance(value, bool) else operator.index(value)
     except TypeError:
@@ -39,7 +39,7 @@ def flag(name: str, value: Any) -> bool:
 
 
 def column(name: str, values: Any, kinds: str, what: str) -> NDArray[Any]:
-    """A private, one-dimensional copy of `values`, of one of `kinds`. "U" comes as objects."""
+    """Copy `values` to a 1-D array whose dtype has one of the `kinds`. Strings become objects."""
     if np.ma.is_masked(values):
         raise ArgumentError(f"{name} have masked entries; fill them, or leave them out")
     array = _as_array(values)
@@ -55,7 +55,7 @@ def column(name: str, values: Any, kinds: str, what: str) -> NDArray[Any]:
 
 
 def _as_array(values: Any) -> NDArray[Any]:
-    # NumPy would give every item the room of the longest text among them.
+    # In an array of strings, NumPy would give every item the size of the longest.
     types = set(map(type, values)) if isinstance(values, list | tuple) else ()
     if any(issubclass(kind, str | bytes | list | tuple) for kind in types):
         return np.fromiter(values, object, len(values))
@@ -66,7 +66,7 @@ def _as_array(values: Any) -> NDArray[Any]:
 
 
 def _is_text(items: NDArray[Any]) -> bool:
-    """Whether there is text, and beside it at most numbers, which then count as text too."""
+    """Whether some items are text and all others are numbers, which then count as text too."""
     others = [item for item in items if not isinstance(item, str | bytes)]
     return len(others) < len(items) and all(isinstance(item, Real) for item in others)
 

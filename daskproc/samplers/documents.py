@@ -10,15 +10,15 @@ from typing import Any
 
 from daskproc.errors import ArgumentError, ArgumentTypeError
 
-VERSION_KEY, VERSION = "daskproc_format", 2
+VERSION_KEY, VERSION = "daskproc_format", 3
 DEEPEST = 256  # JSON parsers recurse, Python's too
 LARGEST = 128 << 20  # bytes: about six million weights
-_PIECE = 1 << 16
+_READ_BYTES = 1 << 16
 _BEFORE_THE_BRACE = b"\0\t\n\r \xef\xbb\xbf\xfe\xff"  # in any encoding that JSON allows
 
 
 def written(nodes: list[dict[str, Any]]) -> str:
-    """The JSON of a chain of samplers, given the outermost first."""
+    """Write a chain of samplers, which is listed from the outermost, as JSON."""
     check_depth(len(nodes))
     node = nodes[-1]
     for parent in reversed(nodes[:-1]):
@@ -27,7 +27,7 @@ def written(nodes: list[dict[str, Any]]) -> str:
 
 
 def parsed(given: Any) -> Any:
-    """The value of JSON text, or of the file at a `Path`. A dict is taken as it is."""
+    """Parse JSON text, or the file at a `Path`. A dict is returned as it is."""
     if isinstance(given, Mapping):
         return given
     if isinstance(given, os.PathLike):
@@ -61,11 +61,11 @@ def _check_size(size: int) -> None:
 def _contents(path: os.PathLike[str]) -> bytes:
     with open(path, "rb") as file:
         _check_size(os.fstat(file.fileno()).st_size)
-        text = bytearray(file.read(_PIECE))
+        text = bytearray(file.read(_READ_BYTES))
         if not text.lstrip(_BEFORE_THE_BRACE).startswith(b"{"):
             raise ArgumentError("the sampler is not valid JSON: the file does not start with {")
-        while piece := file.read(_PIECE):  # a pipe does not tell its size
-            text += piece
+        while block := file.read(_READ_BYTES):  # a pipe does not tell its size
+            text += block
             _check_size(len(text))
     return bytes(text)
 

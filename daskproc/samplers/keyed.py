@@ -21,19 +21,20 @@ Words = NDArray[Any]  # uint64
 _ROUNDS = 8
 # A Feistel network on a few bits reaches too few permutations, so small shuffles are sorted.
 _SORTED_UP_TO = 4096
-_BLOCK = 1 << 14  # weights at a time, so that the temporaries stay in cache
+_BLOCK = 1 << 14  # this many weights are handled at a time, so that temporaries stay in the cache
 _LOG_2 = 0.6931471805599453
 
 
 def permute(positions: Ids, size: int, key: Key) -> Ids:
-    """The values at `positions` of the shuffle of `range(size)` that `key` names."""
+    """Return the values at some `positions` in the shuffle of `range(size)` that `key` selects."""
     key = (*key, size)
     if size <= _SORTED_UP_TO:
         return np.argsort(_noise(np.arange(size), key), kind="stable")[positions].astype(np.int64)
     half_bits = ((size - 1).bit_length() + 1) // 2
     round_keys = _round_keys(key)
     values = _feistel(positions.astype(np.uint64), half_bits, round_keys)
-    # The network permutes a power of four. Following a cycle back into range stays one-to-one.
+    # The network permutes a range whose length is a power of four. Applying it again to the values
+    # that fall outside `size` gives a permutation of the shorter range.
     outside = np.flatnonzero(values >= size)
     while outside.size:
         values[outside] = _feistel(values[outside], half_bits, round_keys)
@@ -42,7 +43,10 @@ def permute(positions: Ids, size: int, key: Key) -> Ids:
 
 
 def draw(positions: Ids, bound: int | Ids, key: Key) -> Ids:
-    """For each position, an independent uniform draw below `bound`, or below its own bound."""
+    """Draw a uniform integer below `bound` for each position.
+
+    `bound` may differ between positions.
+    """
     bounds = np.broadcast_to(bound, positions.shape).astype(np.uint64)
     # The lowest 2**64 % bound words would favour small results, so they are drawn again.
     unfair = -bounds % bounds
@@ -56,9 +60,10 @@ def draw(positions: Ids, bound: int | Ids, key: Key) -> Ids:
 
 
 def weighted_order(weights: NDArray[np.float64], key: Key) -> Ids:
-    """The places of the positive `weights`, in the order of draws without replacement.
+    """Order the indices of the positive `weights` as draws without replacement would.
 
-    Each waits an exponential time whose rate is its weight (Efraimidis and Spirakis, 2006).
+    Each index gets an exponential waiting time whose rate is its weight, and they are sorted by
+    those times (Efraimidis and Spirakis, 2006).
     """
     log_waits = np.full(len(weights), np.inf)
     for start in range(0, len(weights), _BLOCK):

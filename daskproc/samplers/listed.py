@@ -10,7 +10,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
+from daskproc.docstrings import documented
 from daskproc.errors import ArgumentError, ArgumentTypeError
 from daskproc.samplers import checks, keyed
 from daskproc.samplers.base import Pool, Sampler, Seeded
@@ -21,11 +23,25 @@ MOST_YIELDED = 10**8
 _YIELDED_AT_ONCE = 1 << 16
 
 
+@documented
 @dataclass(frozen=True, eq=False, repr=False)
 class Subset(Sampler):
-    """The rows that `indices` lists, in that order. Repeats are allowed."""
+    """Take the rows that you list, in your order.
 
-    indices: Any
+    Parameters
+    ----------
+    indices : array_like of int
+        The row numbers, or with a `child` the positions among the child's ids. They may repeat.
+    num_samples
+    child
+
+    Examples
+    --------
+    >>> dp.samplers.Subset([7, 2, 2]).ids(10)
+    array([7, 2, 2])
+    """
+
+    indices: ArrayLike
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -38,7 +54,7 @@ class Subset(Sampler):
 
     @cached_property
     def _taken(self) -> Ids:
-        return self.indices[: self.num_samples]
+        return np.asarray(self.indices)[: self.num_samples]
 
     @cached_property
     def _largest(self) -> int:
@@ -55,20 +71,49 @@ class Subset(Sampler):
         return len(np.unique(self._taken)) < len(self._taken)
 
 
+@documented
 @dataclass(frozen=True, eq=False, repr=False)
 class SubsetRandom(Subset, Seeded):
-    """The first `num_samples` of `indices`, shuffled afresh in each epoch."""
+    """Take the rows that you list, shuffled afresh in each epoch.
+
+    Parameters
+    ----------
+    indices : array_like of int
+        The row numbers, or with a `child` the positions among the child's ids. They may repeat.
+    num_samples : int, optional
+        Use only this many of the `indices`, from their start. By default, or with 0, all are used.
+    child
+    seed
+
+    Examples
+    --------
+    >>> np.sort(dp.samplers.SubsetRandom([7, 2, 5], seed=1).ids(10))
+    array([2, 5, 7])
+    """
 
     def _pick(self, positions: Ids, pool: Pool) -> Ids:
         return self._taken[keyed.permute(positions, len(self._taken), self._key("subset", pool))]
 
 
+@documented
 @dataclass(frozen=True, eq=False, repr=False)
 class Custom(Sampler):
-    """The ids that `function(n_rows, epoch)` returns or yields, singly or in lists.
+    """Take the rows that a function of yours chooses.
 
-    Under a child, `n_rows` is the child's count. The function must give the same ids whenever it
-    gets the same arguments. One epoch's ids are held in memory.
+    Parameters
+    ----------
+    function : callable
+        It is called as ``function(n_rows, epoch)``, and returns or yields ids, singly or in lists.
+        It must give the same ids whenever it gets the same arguments. With a `child`, `n_rows` is
+        the child's count. The ids of one epoch are held in memory.
+    num_samples
+    child
+
+    Examples
+    --------
+    >>> every_other = dp.samplers.Custom(lambda n_rows, epoch: range(epoch % 2, n_rows, 2))
+    >>> every_other.ids(6, epoch=1)
+    array([1, 3, 5])
     """
 
     function: Callable[[int, int], Iterable[Any]]
@@ -85,7 +130,8 @@ class Custom(Sampler):
         return callable(given) and not isinstance(given, type)
 
     def _node(self) -> dict[str, Any]:
-        return {"num_samples": self.num_samples or 0}  # nor does MindSpore store a function
+        # JSON cannot hold the function, and MindSpore stores none either.
+        return {"num_samples": self.num_samples or 0}
 
     def _epoch(self, pool: Pool) -> Ids:
         name = f"the ids of {getattr(self.function, '__name__', 'the function')}"

@@ -9,6 +9,8 @@ import unicodedata
 from collections.abc import Mapping
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from daskproc.errors import ArgumentError
 from daskproc.samplers import checks, documents
 from daskproc.samplers.balanced import PK, WeightedRandom, class_numbers
@@ -38,15 +40,32 @@ def from_json(
     text_or_dict: str | bytes | os.PathLike[str] | Mapping[str, Any],
     *,
     seed: int = 0,
-    labels: Any = None,
+    labels: ArrayLike | None = None,
 ) -> Sampler:
-    """The sampler that `to_json` wrote, or that MindSpore did, alone or within a pipeline.
+    """Make a sampler from the JSON that `Sampler.to_json` or MindSpore wrote.
 
-    It comes as text, as a dict, or as the `Path` of a file.
-    MindSpore leaves out most seeds, and the labels of a `PK`. The arguments stand in for those.
+    Parameters
+    ----------
+    text_or_dict : str, bytes, pathlib.Path or dict
+        The JSON as text, as the `Path` of a file, or already parsed. Of a whole pipeline from
+        `mindspore.dataset.serialize`, only the sampler is taken.
+    seed : int, default 0
+        The seed of each sampler for which the JSON has none. MindSpore leaves out most seeds.
+    labels : array_like, optional
+        The class of each row, for a `PK` whose JSON has none. MindSpore never stores them.
+
+    Returns
+    -------
+    Sampler
+        The sampler with its children. JSON that daskproc wrote gives the ids that it gave then.
+
+    Examples
+    --------
+    >>> dp.samplers.from_json('{"sampler_name": "RandomSampler", "num_samples": 500, "seed": 3}')
+    Random(num_samples=500, seed=3)
     """
     node: Any = _sampler_of(documents.parsed(text_or_dict))
-    version = None  # MindSpore writes none
+    version = None  # MindSpore's JSON has no version
     chain: list[tuple[type[Sampler], dict[str, Any]]] = []
     while True:
         documents.check_depth(len(chain) + 1)
@@ -77,7 +96,8 @@ def _version(node: Mapping[str, Any]) -> int | None:
 
 
 def _sampler_of(document: Any) -> Any:
-    """The sampler of a pipeline as `mindspore.dataset.serialize` writes it, or else `document`."""
+    """Find the sampler in a pipeline from `mindspore.dataset.serialize`,
+    or else return `document`."""
     if not isinstance(document, Mapping) or "op_type" not in document:
         return document
     found, waiting = [], [document]
@@ -110,6 +130,8 @@ def _recipe(
         given.setdefault("capped", True)
     if version == 1:
         _translate_format_1(kind, given)
+    if kind is Split:
+        given.setdefault("balanced", version not in (1, 2))
     if issubclass(kind, Seeded):
         given.setdefault("seed", seed)
     if kind is PK and given.setdefault("labels", labels) is None:
@@ -129,7 +151,10 @@ def _recipe(
 
 
 def _whole_if_so(value: Any) -> Any:
-    """JSON has one kind of number, and some writers spell 500 as 500.0. A large one is rounded."""
+    """Turn a float such as 500.0 into an int, as some JSON writers spell whole numbers that way.
+
+    A float from 2**53 up stays as it is, since it may have been rounded.
+    """
     is_whole = isinstance(value, float) and value.is_integer() and abs(value) < 2**53
     return int(value) if is_whole else value
 
@@ -168,7 +193,7 @@ def _translate_padding(given: dict[str, Any]) -> None:
 
 
 def _translate_format_1(kind: type[Sampler], given: dict[str, Any]) -> None:
-    """Format 1 allows too few weights, and tells labels apart by how their accents are encoded."""
+    """Keep the rules of format 1, which allows too few weights and does not normalize accents."""
     if kind is WeightedRandom:
         given.setdefault("padded", True)
     labels = given.get("labels")

@@ -9,38 +9,66 @@ from fractions import Fraction
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from daskproc.errors import ArgumentError
-from daskproc.samplers import checks, keyed
+from daskproc.samplers import checks, keyed, partition
 from daskproc.samplers.base import Pool, Sampler, Seeded
 from daskproc.samplers.keyed import Ids
 
 
 def split(
-    fractions: Sequence[float], *, seed: int = 0, child: Sampler | None = None, groups: Any = None
+    fractions: Sequence[float],
+    *,
+    seed: int = 0,
+    child: Sampler | None = None,
+    groups: ArrayLike | None = None,
 ) -> tuple[Sampler, ...]:
-    """One sampler for each of `fractions`, such as (0.8, 0.2). Each row is in exactly one.
+    """Divide the rows into parts that never overlap, such as training and validation.
 
     A part has the same rows in the same order in every epoch; put `Random` over it to reshuffle.
-    With a `child`, what is divided is the child's first epoch.
 
-    With `groups`, a label for each row such as its scan, no group is divided. Each part gets at
-    least one group, and as nearly its fraction of the rows as the groups' shuffled order allows.
+    Parameters
+    ----------
+    fractions : sequence of float
+        Each part's share of the rows, such as (0.8, 0.2). They are above 0, and add up to 1.
+    seed : int, default 0
+        Chooses the rows of each part, and their order.
+    child : Sampler, optional
+        A sampler whose first epoch is divided, in place of all rows. It must not repeat a row.
+    groups : array_like of int or str, optional
+        A label for each row, such as its scan. No group is divided, each part gets at least one,
+        and the parts come as near to their fractions as the groups allow. Among many groups of
+        many sizes the search for that is limited, and may end a few rows from the best.
+
+    Returns
+    -------
+    tuple of Sampler
+        One for each fraction. Each row is in exactly one.
+
+    Examples
+    --------
+    >>> scans = np.repeat([0, 1, 2], [80, 10, 10])
+    >>> train, validation = dp.samplers.split([0.8, 0.2], groups=scans)
+    >>> train.count(100), validation.count(100)
+    (80, 20)
     """
     first = Split(fractions, 0, groups, seed=seed, child=child)
-    parts = range(len(first.fractions))
     return tuple(
-        Split(fractions, part, first.groups, seed=seed, child=first.child) for part in parts
+        Split(fractions, part, first.groups, groups is not None, seed=seed, child=first.child)
+        for part in range(len(first.fractions))
     )
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Split(Seeded):
-    """One stretch of a shuffle that no epoch changes."""
+    """One part of a split: a contiguous range of a shuffle that is the same in every epoch."""
 
     fractions: Any
     part: int
     groups: Any = None
+    # Whether groups move between parts to meet the fractions. In JSON formats 1 and 2 they do not.
+    balanced: bool = False
 
     _freezes_child: ClassVar[bool] = True
 
@@ -53,6 +81,7 @@ class Split(Seeded):
                 f"not {fractions.tolist()}"
             )
         self._keep(fractions=fractions, part=checks.whole("part", self.part))
+        self._keep(balanced=checks.flag("balanced", self.balanced) and self.groups is not None)
         if self.part >= len(fractions):
             raise ArgumentError(f"part must be below {len(fractions)}, not {self.part}")
         if self.groups is not None:
@@ -81,22 +110,30 @@ class Split(Seeded):
             raise ArgumentError(f"there are {len(self.groups)} groups' labels for {pool.size} rows")
         sizes, parts = np.bincount(self.groups), len(self.fractions)
         order = keyed.permute(np.arange(len(sizes)), len(sizes), ("groups", self.seed))
-        ends, cuts = np.cumsum([0, *sizes[order]]), [0]
-        for part in range(1, parts):
-            nearest = np.abs(ends - self._edge(part, pool.size)).argmin()
-            cuts.append(int(np.clip(nearest, cuts[-1] + 1, len(sizes) - (parts - part))))
-        own = order[slice(*[*cuts, len(sizes)][self.part : self.part + 2])]
-        return np.flatnonzero(np.isin(self.groups, own))
+        edges = [self._edge(part, pool.size) for part in range(1, parts)]
+        part_of = partition.in_stretches(sizes[order], edges)
+        if self.balanced:
+            part_of = partition.balanced(sizes[order], part_of, self._exact_fractions())
+        return np.flatnonzero(np.isin(self.groups, order[part_of == self.part]))
 
     def _rows(self, pool: Pool) -> Ids:
         return self._remembered(replace(pool, epoch=0), self._rows_of_groups)
 
     def _arguments(self) -> dict[str, Any]:
-        return {k: v for k, v in super()._arguments().items() if k != "groups" or v is not None}
+        arguments = super()._arguments()
+        if self.groups is None:
+            del arguments["groups"], arguments["balanced"]
+        return arguments
+
+    def _exact_fractions(self) -> list[Fraction]:
+        """The fractions, scaled so that they add up to exactly 1."""
+        given = list(map(Fraction, self.fractions.tolist()))
+        total = sum(given)
+        return [fraction / total for fraction in given]
 
     def _edge(self, part: int, size: int) -> int:
-        exact = [Fraction(fraction) for fraction in self.fractions.tolist()]
-        return round(size * sum(exact[:part], Fraction()) / sum(exact))
+        """How many of `size` rows come before a part."""
+        return round(size * sum(self._exact_fractions()[:part], Fraction()))
 
     def _count(self, pool: Pool) -> int:
         if self.groups is not None:

@@ -2,160 +2,213 @@
 
 from __future__ import annotations
 
-import itertools
 import operator
 import os
 from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeVar, overload
+
+from numpy.typing import ArrayLike
 
 from daskproc import engine
 from daskproc.data import Data, Frames, as_data
-from daskproc.data.choosing import chosen_axes
+from daskproc.docstrings import documented
 from daskproc.errors import ArgumentError, ArgumentTypeError
-from daskproc.patterns import FrameAxes, Pattern
-from daskproc.places import Url, locate, name_of, public
-from daskproc.readers.contents import NUMERIC
-from daskproc.saving.destination import Destination
-from daskproc.saving.formats import Format
-from daskproc.saving.netcdf import NetCdf
-from daskproc.saving.nexus import Nexus
-from daskproc.saving.ome_zarr import OmeZarr
-from daskproc.saving.staging import Save
-from daskproc.saving.tiff import TiffFile, TiffFolder
-from daskproc.saving.upload import Upload
-from daskproc.saving.uvh5 import Uvh5
-from daskproc.saving.zarr import Zarr
-from daskproc.settings.folders import require_shared
-from daskproc.sources.origins import files_behind
+from daskproc.patterns import Pattern
+from daskproc.saving.preparing import prepare
+from daskproc.saving.registry import check_options, writer_of
+from daskproc.sources import input_files
+from daskproc.storage import Protected
 
-_BY_SUFFIX: dict[str, type[Format]] = {
-    ".ome.zarr": OmeZarr,
-    ".zarr": Zarr,
-    **dict.fromkeys([".nc", ".nc4"], NetCdf),
-    ".uvh5": Uvh5,
-    **dict.fromkeys([".nxs", ".nx", ".h5", ".hdf5", ".hdf"], Nexus),
-    **dict.fromkeys([".tif", ".tiff"], TiffFile),
-}
+__all__ = ["check_options", "prepare", "save", "save_all"]
+
+PathT = TypeVar("PathT", bound=str | os.PathLike[str])
 
 
+@overload
 def save(
-    a: Any,
+    a: ArrayLike | Data | Frames[Data],
     path: str | os.PathLike[str],
     *,
     pattern: str | Pattern | None = None,
     overwrite: bool = False,
-    compute: bool = True,
+    resume: bool = False,
+    compute: Literal[True] = True,
     levels: int | None = None,
     like: str | os.PathLike[str] | None = None,
     storage_options: Mapping[str, Any] | None = None,
-) -> Any:
-    """Write `Data`, `Frames` or any array, with its labels, its mask and its history.
+    **options: Any,
+) -> Path: ...
+@overload
+def save(
+    a: ArrayLike | Data | Frames[Data],
+    path: str | os.PathLike[str],
+    *,
+    pattern: str | Pattern | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    compute: Literal[False],
+    levels: int | None = None,
+    like: str | os.PathLike[str] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> engine.Job: ...
+@documented
+def save(
+    a: ArrayLike | Data | Frames[Data],
+    path: str | os.PathLike[str],
+    *,
+    pattern: str | Pattern | None = None,
+    overwrite: bool = False,
+    resume: bool = False,
+    compute: bool = True,
+    levels: int | None = None,
+    downsample: str | None = None,
+    like: str | os.PathLike[str] | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> Path | engine.Job:
+    """Write an array to a file, with its labels, its mask and its history.
 
-    The name sets the format: .zarr; .ome.zarr, a pyramid of `levels`; .nxs or .h5; .nc; .tif for
-    one file of many pages; a folder, written "name/", for a TIFF file for each frame; or .uvh5 for
-    a copy of the file `like` with new flags or visibilities. It may be an object store's URL, which
-    fsspec reaches with `storage_options`. The output is laid out to be read by `pattern`: by
-    default that of the `Frames`, or else frames of the last two axes.
+    The array is computed and written in parallel, within the memory budget. The output appears
+    whole or not at all.
 
-    The output appears whole or not at all. `overwrite` replaces only what `save` wrote, and never
-    an input. Give the output's `Path`, or with `compute=False` a `Delayed` of it with a `plan`.
+    Parameters
+    ----------
+    a : Data or Frames or array_like
+        The numbers to write. They may also be a NumPy, Dask, xarray, h5py or Zarr array.
+    path : str or PathLike
+        The output's name, or a URL on an object store. Its ending sets the format: ``.zarr``,
+        ``.ome.zarr``, ``.nxs`` or ``.h5``, ``.nc``, ``.fits``, ``.mrc``, ``.uvh5``, ``.tif`` for
+        one file of many pages, ``/`` for a folder with a TIFF file for each frame, or that of a
+        plugin.
+    pattern : str or Pattern, optional
+        The frames in which the output will be read, to which its chunks or pages are fitted. By
+        default, those of the `Frames`, or else frames of the last two axes.
+    overwrite
+    resume
+    compute
+    levels : int, optional
+        For OME-Zarr, the number of resolutions, from 1 to 8. Each is half as long in space as the
+        one before. By default, as many as bring the longest side down to 512 pixels, but at most 6.
+    downsample : {"mean", "nearest"}, optional
+        For OME-Zarr, what the smaller levels hold. By default the mean, but the nearest pixel for
+        values that may be labels: `bool`, and integers that are not known to be measurements.
+    like : str or PathLike, optional
+        For UVH5, which needs it, the file to copy. `a` replaces its flags or its visibilities.
+        For FITS, the file whose header is kept.
+    storage_options
+    **options : object
+        Further options of the format, such as those of a plugin's writer.
+
+    Returns
+    -------
+    pathlib.Path or Job
+        The path of the output, or for an object store its URL as a string. With ``compute=False``,
+        the job that will write it.
+
+    Examples
+    --------
+    >>> path = dp.save(np.arange(6).reshape(2, 3), "small.nxs")
+    >>> dp.open(path)[1].compute()
+    array([3, 4, 5])
     """
-    like = like and locate(like, storage_options)
-    options = {
-        "pattern": pattern,
-        "levels": levels,
-        "like": like,
-        "storage_options": storage_options,
-    }
-    output = prepare(a, path, overwrite, files_behind(a), **options)  # type: ignore[arg-type]
+    writer_of(path)  # which tells of swapped arguments
+    output = prepare(
+        a,
+        path,
+        Protected(input_files(as_data(a)._masked)),
+        overwrite=overwrite,
+        resume=resume,
+        storage_options=storage_options,
+        pattern=pattern,
+        levels=levels,
+        downsample=downsample,
+        like=like,
+        **options,
+    )
     job = engine.Job([output], "Saving", operator.itemgetter(0), is_due=compute)
     return job.compute() if compute else job
 
 
+@overload
 def save_all(
-    outputs: Mapping[str | os.PathLike[str], Any],
+    outputs: Mapping[PathT, ArrayLike | Data | Frames[Data]],
     *,
     overwrite: bool = False,
+    resume: bool = False,
+    compute: Literal[True] = True,
+    storage_options: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> dict[PathT, Path]: ...
+@overload
+def save_all(
+    outputs: Mapping[PathT, ArrayLike | Data | Frames[Data]],
+    *,
+    overwrite: bool = False,
+    resume: bool = False,
+    compute: Literal[False],
+    storage_options: Mapping[str, Any] | None = None,
+    **options: Any,
+) -> engine.Job: ...
+@documented
+def save_all(
+    outputs: Mapping[PathT, ArrayLike | Data | Frames[Data]],
+    *,
+    overwrite: bool = False,
+    resume: bool = False,
     compute: bool = True,
     storage_options: Mapping[str, Any] | None = None,
-) -> Any:
-    """`save` each of some arrays to its path, in one job, so that they share the costly steps.
+    **options: Any,
+) -> dict[PathT, Path] | engine.Job:
+    """Write several arrays in one job, so that they share their reads and costly steps.
 
-    Give a dict of the outputs' `Path`s under the same keys, or a `Delayed` of it.
+    Each is written as by `save`. No output appears until all are ready.
+
+    Parameters
+    ----------
+    outputs : dict
+        The array to write for each path. The ending of each path sets its format.
+    overwrite
+    resume
+    compute
+    storage_options
+    **options : object
+        Further options of `save`, such as `pattern` or `levels`. Each goes to the outputs whose
+        formats take it.
+
+    Returns
+    -------
+    dict or Job
+        The `pathlib.Path` of each output, under the keys of `outputs`. With ``compute=False``, the
+        job that will write them.
+
+    Examples
+    --------
+    >>> data = dp.from_array(np.arange(24.0).reshape(2, 3, 4))
+    >>> paths = dp.save_all({"exact.nxs": data, "grey.tif": dp.rescale(data)})
+    >>> dp.open(paths["grey.tif"]).dtype
+    dtype('uint8')
     """
     if not isinstance(outputs, Mapping) or not outputs:
         raise ArgumentTypeError('save_all takes a dict, such as {"volume.nxs": volume}')
-    places = sorted(Path(os.path.realpath(os.path.expanduser(path))) for path in outputs)
-    for outer, inner in itertools.pairwise(places):
-        if inner.is_relative_to(outer):
-            raise ArgumentError(f"{inner} and {outer} cannot both be saved; choose other names")
-    inputs = files_behind(list(outputs.values()))
+    taken = {path: {"pattern", *writer_of(path).options} for path in outputs}
+    if unused := options.keys() - set().union(*taken.values()):
+        raise ArgumentError(f"{min(unused)} has no meaning for the format of any of the outputs")
+    inputs = Protected(input_files(s for a in outputs.values() for s in as_data(a)._masked))
+    shared: dict[str, Any] = {
+        "overwrite": overwrite,
+        "resume": resume,
+        "storage_options": storage_options,
+    }
     prepared = [
-        prepare(a, path, overwrite, inputs, storage_options=storage_options)
+        prepare(a, path, inputs, **shared, **{k: v for k, v in options.items() if k in taken[path]})
         for path, a in outputs.items()
     ]
     job = engine.Job(prepared, "Saving", partial(_by_key, list(outputs)), is_due=compute)
     return job.compute() if compute else job
 
 
-def prepare(
-    a: Any,
-    path: str | os.PathLike[str],
-    overwrite: bool,
-    inputs: set[str],
-    pattern: str | Pattern | None = None,
-    storage_options: Mapping[str, Any] | None = None,
-    **options: Any,
-) -> engine.Output:
-    """The output for a job that reads the files `inputs`. What can be refused now is refused."""
-    format_type = format_of(path)
-    place, options = (
-        locate(path, storage_options),
-        {k: v for k, v in options.items() if v is not None},
-    )
-    if unused := options.keys() - set(format_type.options):
-        raise ArgumentError(f"{min(unused)} has no meaning for the format of {place}")
-    output, values, fill_value = format_type.of(*_data_and_axes(a, pattern), **options)
-    output.check_description()
-    inputs = inputs | {locate(options["like"])} if "like" in options else inputs
-    destination: Destination
-    if isinstance(place, Url):
-        destination = Upload.to(place, format_type, overwrite, inputs)
-    else:
-        destination = Destination.checked(place, format_type, overwrite, inputs)
-        require_shared(destination.path.parent)
-    target = engine.Target(f"saving {name_of(place)}", partial(output.pieces.divide, values))
-    return engine.Output(Save(output, destination), target, fill_value)
-
-
 def _by_key(keys: list[Any], paths: list[Path]) -> dict[Any, Path]:
     return dict(zip(keys, paths, strict=True))
-
-
-def format_of(path: Any) -> type[Format]:
-    if not isinstance(path, str | os.PathLike):
-        raise ArgumentTypeError(f"give the array and then a path, not {type(path).__name__}")
-    text = public(os.fspath(path))
-    for suffix, found in _BY_SUFFIX.items():
-        if text.rstrip(os.sep).lower().endswith(suffix):
-            return found
-    if text.endswith(os.sep):
-        return TiffFolder
-    raise ArgumentError(
-        f"cannot tell a format from the name {text!r}; end it with {', '.join(_BY_SUFFIX)}, "
-        f"or with {os.sep} for a folder of TIFF files"
-    )
-
-
-def _data_and_axes(a: Any, pattern: str | Pattern | None) -> tuple[Data, FrameAxes]:
-    data = as_data(a)
-    if data.dtype.kind not in NUMERIC:
-        raise ArgumentTypeError(f"only numbers can be saved, not {data.dtype}")
-    if not data.ndim or 0 in data.shape:
-        raise ArgumentError(f"the data has shape {data.shape}, so there is no frame to save")
-    if pattern is None and isinstance(a, Frames):
-        return data, a._axes
-    pattern = Pattern(range(data.ndim)[-2:]) if pattern is None else pattern
-    return data, chosen_axes(data.dims, data.patterns, pattern, None, None)

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import json
 import math
-import os
+import re
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
+from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import h5py
 import numpy as np
@@ -24,21 +25,40 @@ from daskproc.errors import ReadError, WriteError
 from daskproc.patterns import FrameAxes
 from daskproc.places import locate
 from daskproc.readers import metadata
+from daskproc.readers.cf import REFERENCES
+from daskproc.readers.contents import NUMERIC
+from daskproc.readers.decoding import CODING
 from daskproc.readers.hdf5.filters import fletcher32
 from daskproc.readers.hdf5.heap import MARK, is_marked
 from daskproc.readers.hdf5.tree import Node, open_tree
-from daskproc.saving.formats import Format, Parts, write_in_place
+from daskproc.saving.formats import Chunks, Format
 from daskproc.saving.sketch import Sketch
+from daskproc.storage import LocalTree
+from daskproc.storage.staging import OUTPUT
+
+if TYPE_CHECKING:
+    from xarray import Variable
 
 MakeSignal = Callable[[h5py.Group, str], h5py.Dataset]
 
-_OFFSETS_SUFFIX = ".offsets"
+# Attributes that stay in the description alone. In the file they would change how the values are
+# read, or name variables that are not there.
+_NOT_FOR_THE_FILE = {
+    *CODING,
+    *REFERENCES,
+    *metadata.OF_THE_FORMAT,
+    "offset",
+    "least_significant_digit",
+}
+_NOT_FOR_THE_FILE |= {"ancillary_variables", "cell_measures", "DIMENSION_LIST", "REFERENCE_LIST"}
+_ATTRIBUTE_NAME = re.compile(r"[A-Za-z][\w .:+-]{0,200}(?<! )")  # within what netCDF allows
 
 
 class Hdf5(Format):
     def __init__(self, data: Data, axes: FrameAxes) -> None:
         super().__init__(data, axes)
         self.coords = dict(data._coords)
+        self.attrs = _storable(data.attrs) | self.labels
 
     @abstractmethod
     def arrange(self, file: h5py.File, make_signal: MakeSignal) -> None:
@@ -49,39 +69,35 @@ class Hdf5(Format):
     def foreign_member(root: Node) -> str | None:
         """As `foreign`."""
 
-    @classmethod
-    def foreign(cls, path: Path) -> str | None:
+    def foreign(self, path: Path) -> str | None:
         try:
             with open_tree(locate(path)) as root:
-                return cls.foreign_member(root) if root.text("creator") == "daskproc" else "a file"
+                return self.foreign_member(root) if root.text("creator") == "daskproc" else "a file"
         except ReadError:
             return None if is_marked(locate(path)) else "a file"  # ours, though damaged
 
-    def begin(self, path: Path) -> None:
-        sketch, offsets = self._sketch(self.sealed(None))
-        path.with_suffix(_OFFSETS_SUFFIX).write_bytes(offsets.tobytes())
-        path.touch()
-        os.truncate(path, sketch.size)
-
-    def places(self, path: Path) -> NDArray[np.int64]:
+    def places(self) -> NDArray[np.int64]:
         """The offset of each chunk."""
-        noted = path.with_suffix(_OFFSETS_SUFFIX).read_bytes()
-        return np.frombuffer(noted, "<i8").reshape(self.pieces.grid)
+        return self._sketch(self.sealed(None))[1]
 
-    def _write(self, path: Path, places: NDArray[np.int64], parts: Parts) -> None:
+    def begin(self, tree: Any, places: NDArray[np.int64]) -> None:
+        tree.reserve(OUTPUT, int(places.max()))
+
+    def _write(self, tree: LocalTree, places: NDArray[np.int64], chunks: Chunks) -> None:
         def runs() -> Iterator[tuple[int, NDArray[Any]]]:
-            for index, values in parts:
+            for index, values in chunks:
                 chunk = self.pieces.padded(values).reshape(-1).view(np.uint8)
                 yield int(places[index]), chunk
                 yield int(places[index]) + len(chunk), np.frombuffer(fletcher32(chunk.data), "u1")
 
-        write_in_place(path, runs())
+        tree.write_runs(OUTPUT, runs())
 
-    def _describe(self, path: Path, stored: dict[str, Any]) -> None:
+    def _describe(self, tree: LocalTree, places: NDArray[np.int64], stored: dict[str, Any]) -> None:
         sketch, offsets = self._sketch(stored)
-        if not np.array_equal(offsets, self.places(path)):
+        if not np.array_equal(offsets, places):
             raise WriteError("HDF5 has laid the file out in two ways; give all workers one version")
-        write_in_place(path, ((at, np.frombuffer(run, np.uint8)) for at, run in sketch.runs))
+        tree.reserve(OUTPUT, sketch.size)
+        tree.write_runs(OUTPUT, sketch.runs)
 
     def _sketch(self, stored: dict[str, Any]) -> tuple[Sketch, NDArray[np.int64]]:
         # Ctrl-C reaches only the main thread, where HDF5 would take it for a failed write.
@@ -106,7 +122,7 @@ class Hdf5(Format):
             sketch.blank_size = None
             signal.id.chunk_iter(note)
             signal.attrs[metadata.KEY] = np.bytes_(json.dumps(stored))
-            signal.attrs.update(self.labels)
+            _set_attributes(signal, self.attrs)
             signal.attrs.update({} if self.fill_value is None else {"_FillValue": self.fill_value})
             return signal
 
@@ -116,6 +132,41 @@ class Hdf5(Format):
             file.attrs["creator"] = "daskproc"
             self.arrange(file, make_signal)
         return sketch, offsets
+
+
+def add_coordinate(group: h5py.Group, name: str, coord: Variable) -> None:
+    """Store a coordinate of numbers or of texts, with its attributes."""
+    if coord.dtype.kind in NUMERIC:
+        field = group.create_dataset(name, data=coord.values, fletcher32=coord.ndim > 0)
+    else:
+        texts = coord.values.astype(str).astype(object)
+        field = group.create_dataset(name, data=texts, dtype=h5py.string_dtype())
+    # By `dtype` xarray tells durations and truth values from numbers.
+    marks = {"dtype": str(coord.attrs["dtype"])} if "dtype" in coord.attrs else {}
+    _set_attributes(field, _storable(coord.attrs) | marks)
+
+
+def _storable(attrs: Mapping[Any, Any]) -> dict[str, Any]:
+    """The attributes that are one text or some numbers, which HDF5 and netCDF both hold."""
+    found: dict[str, Any] = {}
+    for key, value in attrs.items():
+        if key in _NOT_FOR_THE_FILE or not _ATTRIBUTE_NAME.fullmatch(str(key)):
+            continue
+        items = list(value) if isinstance(value, list | tuple) else [value]
+        if isinstance(value, str):
+            found[str(key)] = str(value)
+        elif isinstance(value, np.ndarray) or all(isinstance(i, Real | np.bool_) for i in items):
+            numbers = np.asarray(value)
+            if numbers.size and numbers.ndim < 2 and numbers.dtype.char in "?bBhHiIlLqQfd":
+                found[str(key)] = numbers.astype("i1") if numbers.dtype == bool else numbers
+    return found
+
+
+def _set_attributes(dataset: h5py.Dataset, attrs: Mapping[str, Any]) -> None:
+    for key, value in attrs.items():
+        if isinstance(value, str):  # HDF5's texts are UTF-8, and end at the first null
+            value = value.replace("\0", "").encode(errors="replace").decode()
+        dataset.attrs[key] = value
 
 
 def is_own_signal(signal: Node | None) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from daskproc.errors import ArgumentError
 from daskproc.ops.masks import Masked
 from daskproc.ops.percentiles.tiles import boxes
 from daskproc.settings import Resources
-from daskproc.sources import Block, Memory, Once, Reduced, Reduction, Source, elementwise
+from daskproc.sources import Block, Cached, Memory, Reduced, Reduction, Source, elementwise
 from daskproc.sources.reduced import in_place_of
 
 # The free value is sought among this many, down from the greatest that the type holds.
@@ -25,12 +26,20 @@ def with_fill_value(given: Masked) -> tuple[Source, Source | None]:
     if given.mask is None:
         return given.values, None
     if dtype.kind in "iu":
-        free = Once(Reduced(_FreeValue(dtype, axes), given.inputs), "a value for the mask")
+        free = Cached(Reduced(_FreeValue(dtype, axes), given.inputs), "a value for the mask")
         return elementwise(
             np.where, [given.mask, in_place_of(free, axes), given.values], dtype.newbyteorder("=")
         ), free
     fill = np.array([255], np.uint8) if dtype.kind == "b" else np.array([np.nan], dtype)
     return given.filled(fill[0], fill.dtype), Memory(fill)
+
+
+def free_value(blocks: Iterable[Block], dtype: np.dtype[Any]) -> Any:
+    """The greatest integer that none of these blocks holds, or None."""
+    search = _FreeValue(dtype, ())
+    used = (search.chunk((), None, block, np.array(False)) for block in blocks)
+    is_used = functools.reduce(search.combine, used)
+    return None if is_used.all() else search.finalize(None, is_used)[0]
 
 
 class _FreeValue(Reduction):

@@ -3,20 +3,27 @@
 from __future__ import annotations
 
 import re
+from typing import TYPE_CHECKING
 
 import h5py
 import numpy as np
 
 from daskproc.data import Data
+from daskproc.data.labels import calendar_of
 from daskproc.patterns import FrameAxes, frame_axes
 from daskproc.readers.hdf5.tree import Node
 from daskproc.readers.nexus.axes import field_name
-from daskproc.saving.hdf5 import Hdf5, MakeSignal, is_own_signal
+from daskproc.saving.hdf5 import Hdf5, MakeSignal, add_coordinate, is_own_signal
+from daskproc.saving.registry import writer
+
+if TYPE_CHECKING:
+    from xarray import Variable
 
 # NXdata gives these names a meaning of their own.
 _RESERVED = re.compile(r"title|(.*_)?(offset|scaling_factor|errors)|.*_(mask|weights|indices)")
 
 
+@writer(".nxs", ".nx", ".h5", ".hdf5", ".hdf")
 class Nexus(Hdf5):
     def __init__(self, data: Data, axes: FrameAxes) -> None:
         super().__init__(data, axes)
@@ -37,7 +44,9 @@ class Nexus(Hdf5):
             return "a file"
         ours = {"data", "patterns"} | {name.removesuffix("_indices") for name in group.h5.attrs}
         members = (root, {"entry"}), (entry, {"data"}), (group, ours)
-        added = (f"{g.path.rstrip('/')}/{n}" for g, own in members for n in g.names if n not in own)
+        added = (
+            f"{g.path.rstrip('/')}/{n}" for g, known in members for n in g.names if n not in known
+        )
         return next(added, None)
 
     def arrange(self, file: h5py.File, make_signal: MakeSignal) -> None:
@@ -52,14 +61,12 @@ class Nexus(Hdf5):
     def _add_axes(self, group: h5py.Group) -> None:
         axes = ["."] * len(self.shape)
         for name, coord in self.coords.items():
-            field, axis = self.description["fields"][name], self.dims.index(coord.dim)
-            is_number = coord.values.dtype.kind in "biufc"
-            values = coord.values if is_number else coord.values.astype(str).astype(object)
-            group.create_dataset(field, data=values, fletcher32=is_number)
-            group[field].attrs.update({"units": coord.units} if coord.units else {})
-            group.attrs[f"{field}_indices"] = axis
-            if name == coord.dim:
-                axes[axis] = field
+            field = self.description["fields"][name]
+            along = [self.dims.index(str(dim)) for dim in coord.dims]
+            add_coordinate(group, field, _encoded(coord))
+            group.attrs[f"{field}_indices"] = along[0] if len(along) == 1 else np.array(along, int)
+            if coord.dims == (name,):
+                axes[along[0]] = field
         group.attrs["axes"] = axes
 
     def _add_patterns(self, group: h5py.Group) -> None:
@@ -71,3 +78,16 @@ class Nexus(Hdf5):
             stored.attrs["NX_class"] = "NXparameters"
             stored["core_dims"] = np.array(axes.core, np.int64)
             stored["slice_dims"] = np.array(axes.slices[::-1], np.int64)
+
+
+def _encoded(coord: Variable) -> Variable:
+    """NeXus has dates as texts of ISO 8601, and durations as numbers with a unit."""
+    from xarray import Variable
+
+    values, attrs = coord.values, dict(coord.attrs)
+    if values.dtype.kind == "m":
+        values, attrs["units"] = values / np.timedelta64(1, "s"), "s"
+    elif values.dtype.hasobject and (calendar := calendar_of(coord)):
+        texts = [date.isoformat() for date in values.flat]
+        values, attrs["calendar"] = np.reshape(texts, values.shape), calendar
+    return Variable(coord.dims, values, attrs)

@@ -1,6 +1,7 @@
 """An OME-Zarr 0.5 image: a pyramid of arrays, each half as long in space as the one before.
 
-A chunk of each level is made from one chunk of the first, so that one pass writes them all.
+A chunk of each level is made from one chunk of the first, so that one pass writes them all. Every
+level is a saved Zarr array with a description and checksums of its own.
 """
 
 from __future__ import annotations
@@ -8,155 +9,168 @@ from __future__ import annotations
 import json
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from daskproc.data import Coordinate, Data
+from daskproc.data import Data
 from daskproc.errors import ArgumentError
 from daskproc.patterns import FrameAxes, whole_number
-from daskproc.readers.checked import grid
-from daskproc.saving.formats import Parts, names_in
+from daskproc.readers import metadata, stored_coords
+from daskproc.readers.checked import Checks as Checksums
+from daskproc.readers.checked import checksum, grid
+from daskproc.saving.axes import SPACE, TIME, Axis, Scale
+from daskproc.saving.formats import Chunks, complete_table
 from daskproc.saving.pieces import Index, Pieces
-from daskproc.saving.zarr import Zarr, write_chunk
+from daskproc.saving.pyramids import Pyramid, image_axes, method_for
+from daskproc.saving.registry import writer
+from daskproc.saving.sink import Checks
+from daskproc.saving.zarr import Zarr, chunk_file
+from daskproc.sources import Source
+from daskproc.storage import Tree
+from daskproc.storage.destination import names_in
+from daskproc.units import METRES, SECONDS, unit_name
 
 _MOST_LEVELS, _OVERVIEW_SIDE, _LEAST_DEPTH = 8, 512, 16
 _CHUNK_SIZE = 1 << 20  # elements
-_TYPES = {"t": "time", "time": "time", "c": "channel", "channel": "channel"}
-_UNITS = {"m": "meter", "cm": "centimeter", "mm": "millimeter", "nm": "nanometer"}
-_UNITS |= dict.fromkeys(
-    ["um", "\N{MICRO SIGN}m", "\N{GREEK SMALL LETTER MU}m", "micron"], "micrometer"
-)
-_UNITS |= {"s": "second", "ms": "millisecond", "min": "minute", "h": "hour"}
 
 
+@writer(".ome.zarr")
 class OmeZarr(Zarr):
-    options = ("levels",)
+    options = ("levels", "downsample")
 
-    def __init__(self, data: Data, axes: FrameAxes, levels: int | None = None) -> None:
+    @classmethod
+    def of(cls, data: Data, axes: FrameAxes, **options: Any) -> tuple[Self, Source, Source | None]:
+        """The axes are stored in OME's order, and `open` gives them back in the data's."""
+        ordered = image_axes(data)
+        order = [data.dims.index(axis.name) for axis in ordered]
+        method = method_for(data, options.get("downsample"))
+        is_in_order = order == sorted(order)
+        stored = data if is_in_order else data.transpose(*order)
+        made = super().of(stored, axes, image=ordered, method=method, levels=options.get("levels"))
+        if not is_in_order:
+            made[0].description |= metadata.describe(data, order)
+        return made
+
+    def __init__(
+        self, data: Data, axes: FrameAxes, image: list[Axis], method: str, levels: int | None
+    ) -> None:
         super().__init__(data, axes)
-        types = [_TYPES.get(dim.lower()) for dim in data.dims]
-        depth = next((n for n, kind in enumerate(types[::-1][:3]) if kind), min(3, data.ndim))
-        lead = types[: data.ndim - depth]
-        if depth < 2 or lead not in (
-            [],
-            *([a] for a in ("time", "channel", None)),
-            ["time", "channel"],
-            ["time", None],
-        ):
-            raise ArgumentError(
-                f"OME-Zarr has the axes t, c, z, y and x, of which the first three are optional, "
-                f"not {data.dims}; use transpose and rename, or save as .zarr"
-            )
-        self.space = range(len(lead), data.ndim)
+        space = [axis.size for axis in image if axis.kind == SPACE]
         if levels is None:
-            longest = max(data.shape[axis] for axis in self.space)
-            levels = min(6, max(1, 1 + math.ceil(math.log2(longest / _OVERVIEW_SIDE))))
-        self.levels = whole_number(levels, "levels", 1)
-        if self.levels > _MOST_LEVELS:
+            levels = min(6, max(1, 1 + math.ceil(math.log2(max(space) / _OVERVIEW_SIDE))))
+        if (levels := whole_number(levels, "levels", 1)) > _MOST_LEVELS:
             raise ArgumentError(f"levels is {levels}, and may be up to {_MOST_LEVELS}")
-        step = 1 << self.levels - 1
-        sides = [1] * len(lead) + [max(step, _LEAST_DEPTH)] * (depth - 2)
+        self.pyramid = Pyramid(levels, tuple(axis.kind == SPACE for axis in image), method)
+        step = 1 << levels - 1
+        sides = [1] * (data.ndim - len(space)) + [max(step, _LEAST_DEPTH)] * (len(space) - 2)
         sides += [max(step, 1 << int(math.log2(_CHUNK_SIZE / math.prod(sides))) // 2)] * 2
         sides = [
             min(side, -(-size // step) * step) for side, size in zip(sides, data.shape, strict=True)
         ]
         self.pieces = Pieces(data.shape, tuple(sides), tuple(range(data.ndim)))
-        self.image = self._image(data, [*lead, *["space"] * depth])
+        self.smaller_coords = [
+            {name: stored_coords.encoded(c) for name, c in self.pyramid.coords(data, level).items()}
+            for level in range(1, levels)
+        ]
+        self.ome: dict[str, Any] = {
+            "version": "0.5",
+            "multiscales": [_multiscale(image, self.pyramid)],
+        }
+        if data.attrs.get("image_label") and data.dtype.kind in "iu":
+            self.ome["image-label"] = {}
 
-    @classmethod
-    def foreign(cls, path: Path) -> str | None:
+    def facts(self) -> Any:
+        return super().facts(), self.pyramid.method
+
+    def foreign(self, path: Path) -> str | None:
         levels = [name for name in names_in(path) if name != "zarr.json"]
         for name in levels:
             if not (name.isdecimal() and (path / name).is_dir()):
                 return name
-            if (found := Zarr.foreign(path / name)) and (name == "0" or found != "an array"):
+            if (found := super().foreign(path / name)) and (name == "0" or found != "an array"):
                 return f"{name}: {found}"
         return None if "0" in levels else "a group"
 
-    def begin(self, path: Path) -> None:
-        path.mkdir()
-        for level in range(self.levels):
-            shapes = (grid(own, self._factors(level)) for own in (self.shape, self.pieces.shape))
-            self._create(path / str(level), *shapes)
-        group = {"zarr_format": 3, "node_type": "group", "attributes": {"ome": self.image}}
-        (path / "zarr.json").write_text(json.dumps(group))
+    def is_own_file(self, name: str) -> bool:
+        return super().is_own_file(re.sub(r"^\d+/", "", name))
 
-    def _describe(self, path: Path, stored: dict[str, Any]) -> None:
-        super()._describe(path / "0", stored)
-        for level in range(1, self.levels):
-            self._label(path / str(level), {"daskproc_level": {"version": 1, "level": level}})
+    def begin(self, tree: Tree, places: None) -> None:
+        for level in range(self.pyramid.levels):
+            tree.make_folder(str(level))
 
-    def _write(self, path: Path, places: None, parts: Parts) -> None:
-        for index, values in parts:
-            for level, own in enumerate(self._pyramid(values)):
-                chunk = replace(self.pieces, shape=grid(self.pieces.shape, self._factors(level)))
-                write_chunk(path / str(level), index, chunk.padded(own))
+    def _stored_chunks(self, index: Index, chunk: NDArray[Any]) -> Chunks:
+        """One for each level, whose number leads its index."""
+        for level, values in enumerate(self.pyramid.values(chunk, self.fill_value)):
+            yield (level, *index), np.ascontiguousarray(values)
 
-    def _pyramid(self, values: NDArray[Any]) -> Any:
-        """Each value is the mean of those of the first level that it covers and that are known."""
-        yield values
-        fill = self.fill_value
-        is_known = values == values if fill is None or fill != fill else values != fill
-        sums, counts = np.where(is_known, values, 0), is_known
-        for _ in range(1, self.levels):
-            for axis in self.space:
-                sums = _in_pairs(sums, axis, np.promote_types(values.dtype, float))
-                counts = _in_pairs(counts, axis, np.dtype(np.int32))
-            with np.errstate(invalid="ignore"):
-                means = sums / counts
-                if values.dtype.kind not in "fc":
-                    means = np.rint(means)
-                    if fill is not None:  # a mean must not pass for a masked value
-                        means = np.where(
-                            counts == 0, fill, np.where(means == fill, means - 1, means)
-                        )
-            yield means.astype(values.dtype)
+    def _checksums(self, index: Index, chunk: NDArray[Any]) -> Iterator[tuple[int, int]]:
+        number = np.ravel_multi_index(index, (self.pyramid.levels, *self.pieces.grid))
+        yield int(number), checksum(chunk)
 
-    def _factors(self, level: int) -> Index:
-        return tuple(1 << level if axis in self.space else 1 for axis in range(len(self.shape)))
-
-    def _image(self, data: Data, types: list[str | None]) -> dict[str, Any]:
-        starts, steps, units = zip(
-            *(_spacing(data._coords.get(dim)) for dim in self.dims), strict=True
+    def _write(self, tree: Tree, places: None, chunks: Chunks) -> None:
+        levels = list(map(self._pieces_of, range(self.pyramid.levels)))
+        tree.put(
+            chunk_file(index[1:], levels[index[0]].padded(values), f"{index[0]}/")
+            for index, values in chunks
         )
-        axes = [
-            {"name": dim, "type": kind or "other"} | ({"unit": unit} if unit else {})
-            for dim, kind, unit in zip(self.dims, types, units, strict=True)
-        ]
-        datasets = []
-        for level in range(self.levels):
-            scale = np.multiply(steps, self._factors(level))
-            shift = starts + (scale - steps) / 2  # to the middle of what a pixel covers
-            moves = [
-                {"type": "scale", "scale": scale.tolist()},
-                {"type": "translation", "translation": shift.tolist()},
-            ]
-            datasets.append({"path": str(level), "coordinateTransformations": moves})
-        return {
-            "version": "0.5",
-            "multiscales": [{"axes": axes, "datasets": datasets, "type": "mean"}],
+
+    def finish(self, tree: Tree, places: None, checks: Checks) -> None:
+        count = self.pyramid.levels
+        tables = complete_table(checks, count * self._cell_count).reshape(count, -1)
+        first = self.sealed(tables[0].tobytes())
+        files = []
+        for level, table in enumerate(tables):
+            pieces = self._pieces_of(level)
+            stored = self._smaller(level, table.tobytes(), first["seal"]) if level else first
+            array = self._metadata(pieces.array_shape, pieces.shape, {metadata.KEY: stored})
+            files.append((f"{level}/zarr.json", array))
+        group = {"zarr_format": 3, "node_type": "group", "attributes": {"ome": self.ome}}
+        tree.put([*files, ("zarr.json", json.dumps(group).encode())])
+
+    def _smaller(self, level: int, table: bytes, first_seal: str) -> dict[str, Any]:
+        """A smaller level's description. The seal of the first ties it to this very pyramid."""
+        pieces = self._pieces_of(level)
+        description = {key: v for key, v in self.description.items() if key != "fingerprint"} | {
+            "shape": list(pieces.array_shape),
+            "coords": self.smaller_coords[level - 1],
+            "first_level": first_seal,
         }
+        return metadata.sealed(description, Checksums(self.dtype.str, pieces.shape, table))
+
+    def _pieces_of(self, level: int) -> Pieces:
+        factors = self.pyramid.factors(level)
+        shape, sides = grid(self.shape, factors), grid(self.pieces.shape, factors)
+        return replace(self.pieces, array_shape=shape, shape=sides)
 
 
-def _in_pairs(values: NDArray[Any], axis: int, dtype: np.dtype[Any]) -> NDArray[Any]:
-    along = np.moveaxis(values, axis, 0)
-    sums = along[::2].astype(dtype)
-    sums[: len(along) // 2] += along[1::2]
-    return np.moveaxis(sums, 0, axis)
+def _multiscale(axes: list[Axis], pyramid: Pyramid) -> dict[str, Any]:
+    """The scales of the levels must grow, so a falling axis gets its sign from the whole image."""
+    scales = [axis.scale or Scale(0, 1, None) for axis in axes]
+    starts, steps = np.array([scale[:2] for scale in scales], float).T
+    signs = np.sign(steps)
+    datasets = []
+    for level in range(pyramid.levels):
+        factors = pyramid.factors(level)
+        first_pixel = starts + steps * [pyramid.centre(factor) for factor in factors]
+        moves = [
+            {"type": "scale", "scale": (signs * steps * factors).tolist()},
+            {"type": "translation", "translation": (signs * first_pixel + 0.0).tolist()},
+        ]
+        datasets.append({"path": str(level), "coordinateTransformations": moves})
+    image = {"axes": list(map(_described, axes)), "datasets": datasets, "type": pyramid.method}
+    if signs.min() < 0:
+        image["coordinateTransformations"] = [{"type": "scale", "scale": signs.tolist()}]
+    return image
 
 
-def _spacing(coord: Coordinate | None) -> tuple[float, float, str | None]:
-    """The first position, the step and the unit of an axis, if it is evenly spaced."""
-    if coord is None or coord.values.dtype.kind not in "iuf" or len(coord.values) < 2:
-        return 0, 1, None
-    values = coord.values.astype(float)
-    step = (values[-1] - values[0]) / (len(values) - 1)
-    if not (step and np.allclose(np.diff(values), step, 1e-3, 0)):
-        return 0, 1, None
-    unit = re.sub("metre", "meter", coord.units or "")
-    unit = _UNITS.get(unit, _UNITS.get(unit.removesuffix("s"), unit.removesuffix("s")))
-    return values[0], step, unit if unit in _UNITS.values() else None
+def _described(axis: Axis) -> dict[str, str]:
+    described = {"name": axis.name, "type": axis.kind or "other"}
+    unit = unit_name(axis.scale.units) if axis.scale else None
+    if unit and unit in {SPACE: METRES, TIME: SECONDS}.get(axis.kind or "", ()):
+        described["unit"] = unit
+    return described

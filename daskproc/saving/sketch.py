@@ -1,4 +1,7 @@
-"""A file in memory, in which HDF5 lays an output out. HDF5 may crash after a write has failed."""
+"""A file in memory, in which a library lays an output out, without its values.
+
+HDF5 may crash after a write to a disk has failed, and tifffile can miss the failure.
+"""
 
 from __future__ import annotations
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import json
 import math
 import re
@@ -13,14 +14,21 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskproc.data import Data
-from daskproc.errors import ArgumentError, ArgumentTypeError, ReadError
+from daskproc.errors import ArgumentError, ArgumentTypeError, ReadError, WriteError
 from daskproc.patterns import FrameAxes
 from daskproc.places import locate
 from daskproc.readers import metadata
 from daskproc.readers.checked import Checks, cells, checksum, grid
 from daskproc.readers.files import Stamp, reading
-from daskproc.saving.formats import Format, Parts, is_described, names_in, new_file, write_in_place
+from daskproc.saving.axes import CHANNEL, Axis, axes_of
+from daskproc.saving.formats import Chunks, Format, is_described
+from daskproc.saving.imagej import Calibration
 from daskproc.saving.pieces import Index, Pieces
+from daskproc.saving.registry import FOLDER, writer
+from daskproc.saving.sketch import Sketch
+from daskproc.storage import LocalTree, Tree
+from daskproc.storage.destination import names_in
+from daskproc.storage.staging import OUTPUT
 
 # Plain TIFF, which more programs read, has 32-bit offsets. A page's tags take under 512 bytes.
 _PLAIN_TIFF_BYTES, _TAG_BYTES = (4 << 30) - (64 << 20), 512
@@ -39,8 +47,14 @@ class _Tiff(Format):
             raise ArgumentTypeError("TIFF does not hold bool; convert to uint8, or save as .zarr")
         super().__init__(data, axes)
         self.stored_shape = tuple(self.shape[axis] for axis in self.pieces.order)
-        self.pages = math.prod(self.stored_shape[:-2])
+        every = axes_of(data)
+        stored_axes = [every[axis] for axis in self.pieces.order]
+        # Colours that come last lie as those of an RGB page do, and that page has one more axis.
+        self.is_rgb = not self.is_folder and data.ndim > 2 and _is_colour(stored_axes[-1])
+        self.pages = math.prod(self.stored_shape[: -3 if self.is_rgb else -2])
+        self.calibration = Calibration.of(stored_axes, self.is_rgb, is_one_page=self.is_folder)
         self.description = metadata.describe(data, self.pieces.order)
+        self.description |= {"pages": self.pages} if self.is_rgb else {}
 
     @property
     def _cell(self) -> Index:
@@ -56,46 +70,38 @@ class _Tiff(Format):
         for cell, box in cells(self._corner(index), stored.shape, self._cell):
             yield int(np.ravel_multi_index(cell, counts)), checksum(stored[box])
 
-    def _write_file(
-        self, path: Path, shape: Index, stored: dict[str, Any], values: NDArray[Any] | None = None
-    ) -> None:
+    def _lay_out(self, file: Any, shape: Index, stored: dict[str, Any]) -> int:
+        """Write all but the values, and give the offset at which those go."""
         import tifffile
 
         from daskproc.readers.tiff.saved import SOFTWARE
 
         nbytes = math.prod(shape) * self.dtype.itemsize + math.prod(shape[:-2]) * _TAG_BYTES
         fill = self.description.get("fill_value")
-        # The file and the values are in our hands: tifffile and `tofile` can miss a failed write.
-        with path.open("wb") as file:
-            place: Any = tifffile.imwrite(
-                file,
+        axes = {"axes": self.calibration.letters} if self.calibration else {}
+        is_big = nbytes > _PLAIN_TIFF_BYTES
+        with tifffile.TiffWriter(file, byteorder="<", bigtiff=is_big) as tiff:
+            place: Any = tiff.write(
                 shape=shape,
                 dtype=self.dtype,
-                byteorder="<",
-                bigtiff=nbytes > _PLAIN_TIFF_BYTES,
-                photometric="minisblack",  # or a last axis of three would be taken for colours
-                metadata=None,  # or a last axis of length 1 would be dropped from the pages
-                description=_text(shape, stored),
+                photometric="rgb" if self.is_rgb else "minisblack",
+                planarconfig="contig" if self.is_rgb else None,
+                resolution=self.calibration.resolution if self.calibration else None,
+                resolutionunit="none",  # ImageJ's description has the unit
+                description=json.dumps({"shape": shape, **axes, metadata.KEY: stored}),
+                metadata={} if self.calibration else None,  # which adds a second description
                 software=SOFTWARE,
                 extratags=[] if fill is None else [(_GDAL_NODATA, "s", 0, str(fill), True)],
                 returnoffset=True,
             )
-            if values is not None:
-                file.seek(place[0])
-                file.write(values.reshape(-1).view(np.uint8).data)
+            if self.calibration:  # ImageJ reads the last description, and tifffile both
+                tiff.overwrite_description(self.calibration.description)
+        return int(place[0])
 
 
-def _text(shape: Index, stored: dict[str, Any]) -> str:
-    return json.dumps({"shape": shape, metadata.KEY: stored})
-
-
-def _redescribe(path: Path, shape: Index, stored: dict[str, Any]) -> None:
-    """Write over the stand-in, which has the same length."""
-    import tifffile
-
-    with tifffile.TiffFile(path) as tiff:
-        offset = tiff.pages.first.tags["ImageDescription"].valueoffset
-    write_in_place(path, [(offset, np.frombuffer(_text(shape, stored).encode(), np.uint8))])
+def _is_colour(axis: Axis) -> bool:
+    has_alpha = axis.size == 4 and axis.name.lower() in ("sample", "rgba")
+    return axis.kind == CHANNEL and (axis.size == 3 or has_alpha)
 
 
 def _description(path: Path) -> tuple[int, dict[str, Any]]:
@@ -111,11 +117,11 @@ def _description(path: Path) -> tuple[int, dict[str, Any]]:
         return 0, {}
 
 
+@writer(".tif", ".tiff")
 class TiffFile(_Tiff):
     """The pages' values lie end to end, so tasks can fill them in by offset."""
 
-    @classmethod
-    def foreign(cls, path: Path) -> str | None:
+    def foreign(self, path: Path) -> str | None:
         if not is_described(path):
             return "a file"
         count, stored = _description(path)
@@ -123,29 +129,34 @@ class TiffFile(_Tiff):
             return "a frame of a folder"
         return "pages that were added" if count > stored.get("pages", 0) else None
 
-    def begin(self, path: Path) -> None:
-        self._write_file(path, self.stored_shape, self.sealed(None))
-
-    def places(self, path: Path) -> int:
+    def places(self) -> int:
         """The offset of the first page."""
-        import tifffile
+        return self._lay_out(Sketch(), self.stored_shape, self.sealed(None))
 
-        with tifffile.TiffFile(path) as tiff:
-            return tiff.pages.first.dataoffsets[0]
+    def begin(self, tree: Any, places: int) -> None:
+        tree.reserve(OUTPUT, places + self.least_bytes)
 
-    def _describe(self, path: Path, stored: dict[str, Any]) -> None:
-        _redescribe(path, self.stored_shape, stored)
+    def _describe(self, tree: LocalTree, places: int, stored: dict[str, Any]) -> None:
+        if self._lay_out(sketch := Sketch(), self.stored_shape, stored) != places:
+            raise WriteError(
+                "tifffile has laid the file out in two ways; give all workers one version"
+            )
+        # It makes room for the values by writing their last byte.
+        values = range(places, places + self.least_bytes)
+        tree.write_runs(
+            OUTPUT, [(offset, run) for offset, run in sketch.runs if offset not in values]
+        )
 
-    def _write(self, path: Path, places: int, parts: Parts) -> None:
+    def _write(self, tree: LocalTree, places: int, chunks: Chunks) -> None:
         def offset(index: Index) -> int:
             first = np.ravel_multi_index(self._corner(index), self.stored_shape)
             return places + int(first) * self.dtype.itemsize
 
-        write_in_place(
-            path, ((offset(at), part.transpose(self.pieces.order)) for at, part in parts)
-        )
+        runs = ((offset(index), values.transpose(self.pieces.order)) for index, values in chunks)
+        tree.write_runs(OUTPUT, runs)
 
 
+@writer(FOLDER)
 class TiffFolder(_Tiff):
     is_folder = True
 
@@ -155,11 +166,10 @@ class TiffFolder(_Tiff):
         self.description |= {"frame": 0, "frames": self.pages}
         self.last_file = _name(0, self.pages)
 
-    @classmethod
-    def foreign(cls, path: Path) -> str | None:
+    def foreign(self, path: Path) -> str | None:
         names = names_in(path)
         for name in names:
-            if not (re.fullmatch(r"frame_\d{5,}\.tif", name) and (path / name).is_file()):
+            if not (self.is_own_file(name) and (path / name).is_file()):
                 return name
         unmarked = [name for name in names if not is_described(path / name)]
         stored = _description(path / names[0])[1] if unmarked[:1] != names[:1] else {}
@@ -167,21 +177,32 @@ class TiffFolder(_Tiff):
             unmarked = [name for name in unmarked if not _is_frame_of(name, stored["pages"])]
         return next(iter(unmarked), None)
 
-    def begin(self, path: Path) -> None:
-        path.mkdir()
+    def is_own_file(self, name: str) -> bool:
+        return bool(re.fullmatch(r"frame_\d{5,}\.tif", name))
 
-    def _describe(self, path: Path, stored: dict[str, Any]) -> None:
-        _redescribe(path / _name(0, self.pages), self.stored_shape[-2:], stored)
+    def _describe(self, tree: Tree, places: None, stored: dict[str, Any]) -> None:
+        """The first frame has a stand-in of the same length so far."""
+        contents, values = self._frame_file(stored)
+        contents[values] = tree.read(self.last_file, values.start, values.stop - values.start)
+        tree.put([(self.last_file, contents)])
 
-    def _write(self, path: Path, places: None, parts: Parts) -> None:
-        page = self.stored_shape[-2:]
-        for index, values in parts:
-            ((number, crc),) = self._checksums(index, values)
-            checks = Checks(self.dtype.str, page, crc.to_bytes(4, "little"))
-            own = metadata.sealed({"frame": number, "frames": self.pages}, checks)
-            with new_file(path, _name(number, self.pages)) as file:
-                stored = own if number else self.sealed(None)
-                self._write_file(file, page, stored, values)
+    def _write(self, tree: Tree, places: None, chunks: Chunks) -> None:
+        def files() -> Iterator[tuple[str, memoryview]]:
+            for index, frame in chunks:
+                ((number, crc),) = self._checksums(index, frame)
+                checks = Checks(self.dtype.str, self.stored_shape[-2:], crc.to_bytes(4, "little"))
+                stored = metadata.sealed({"frame": number, "frames": self.pages}, checks)
+                contents, values = self._frame_file(stored if number else self.sealed(None))
+                contents[values] = frame.reshape(-1).view(np.uint8).data
+                yield _name(number, self.pages), contents
+
+        tree.put(files())
+
+    def _frame_file(self, stored: dict[str, Any]) -> tuple[memoryview, slice]:
+        """The bytes of one frame's file, and the part of them that its values are to fill."""
+        file, page = io.BytesIO(), self.stored_shape[-2:]
+        start = self._lay_out(file, page, stored)
+        return file.getbuffer(), slice(start, start + math.prod(page) * self.dtype.itemsize)
 
 
 def _name(number: int, pages: int) -> str:

@@ -1,19 +1,17 @@
-"""A copy of a UVH5 file with new flags or visibilities, in that file's own order of rows.
-
-Tasks write the values to a plain file. HDF5 allows a single writer, which then makes the copy.
-"""
+"""A copy of a UVH5 file with new flags or visibilities, in that file's own order of rows."""
 
 from __future__ import annotations
 
 import io
 import json
 import math
-import os
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, Self
 
 import h5py
+import hdf5plugin
 import numpy as np
 from numpy.typing import NDArray
 
@@ -26,16 +24,25 @@ from daskproc.ops.masks import Masked
 from daskproc.patterns import FrameAxes
 from daskproc.places import locate
 from daskproc.readers import metadata
+from daskproc.readers.checked import Checks, Index, cells, checksum
 from daskproc.readers.files import Stamp
 from daskproc.readers.hdf5.tree import Node, open_tree
-from daskproc.readers.uvh5 import Channels, Rows
-from daskproc.saving.formats import Format, Parts, write_in_place
+from daskproc.readers.uvh5 import ARRAY_NAMES, Channels, Rows, description_in, store_of
+from daskproc.saving.converted import Converted
+from daskproc.saving.registry import writer
 from daskproc.sources import Source, elementwise
+from daskproc.storage import system
 
-_BATCH_BYTES = 16 << 20
+# The commit holds three copies of a batch, which no plan counts.
+_BATCH_BYTES = 2 << 20
+_LEAST_CELL_BYTES = 16 << 10
+# Bitshuffle, Blosc, LZ4, Zstandard and bzip2 by their numbers as filters, each with how many
+# settings of its own it puts before those that it is given.
+_LOSSLESS_PLUGINS = {32008: 3, 32001: 0, 32004: 0, 32015: 0, 307: 0}
 
 
-class Uvh5(Format):
+@writer(".uvh5")
+class Uvh5(Converted):
     options = ("like",)
     like: Stamp
 
@@ -63,94 +70,172 @@ class Uvh5(Format):
         elif given.mask is not None:
             values = elementwise(masks.flagged, given.inputs, masks.with_flag(data.dtype))
         order = FrameAxes(tuple(range(original.ndim))[-2:], tuple(range(original.ndim))[:-2])
-        output = cls(original._with(Masked(values), data._history, attrs=data.attrs), order)
+        output = cls(
+            original._with(Masked(values), _history=data._history, attrs=data.attrs), order
+        )
         output.like = Stamp.of(locate(options["like"]))
         return output, values, None
 
     @property
     def least_bytes(self) -> int:
-        return super().least_bytes + self.like.size
+        return super().least_bytes // 2 + self.like.size
 
-    @classmethod
-    def foreign(cls, path: Path) -> str | None:
+    def foreign(self, path: Path) -> str | None:
         try:
             with open_tree(locate(path)) as root:
-                return None if root.text(metadata.KEY) and root.find("Header") else "a file"
+                if not ((saved := description_in(root)) and root.find("Header")):
+                    return "a file"
+                return _added_member(root, set(saved["members"]) if "members" in saved else None)
         except ReadError:
             return "a file"
 
-    def begin(self, path: Path) -> None:
-        path.with_suffix(".raw").touch()
-        os.truncate(path.with_suffix(".raw"), super().least_bytes)
-
-    def _write(self, path: Path, places: None, parts: Parts) -> None:
-        def offset(index: tuple[int, ...]) -> int:
-            corner = np.multiply(index, self.pieces.shape)
-            return int(np.ravel_multi_index(tuple(corner), self.shape)) * self.dtype.itemsize
-
-        write_in_place(path.with_suffix(".raw"), ((offset(at), part) for at, part in parts))
-
-    def _describe(self, path: Path, stored: dict[str, Any]) -> None:
+    def _convert(self, values: Path, output: Path, stored: dict[str, Any]) -> None:
+        # netCDF4 may have brought filters of its own, which do not work with h5py's HDF5.
+        hdf5plugin.register(force=True)
         # Ctrl-C reaches only the main thread, where HDF5 would take it for a failed write.
         with ThreadPoolExecutor(1) as thread:
-            thread.submit(self._copy, path, stored).result()
+            thread.submit(self._copy, values, output, stored).result()
 
-    def _copy(self, path: Path, stored: dict[str, Any]) -> None:
+    def _copy(self, values: Path, path: Path, stored: dict[str, Any]) -> None:
         with (
             self.like.unchanged(),
             open_tree(self.like.path) as root,
             _Forgiving(path, "w+") as target,
-            h5py.File(target, "w") as file,
+            # From HDF5 1.10 on, headers, attributes and chunk indices have checksums of their own.
+            h5py.File(target, "w", libver=("v110", "latest")) as file,
         ):
-            old, is_flags = root.h5, self.dtype.kind == "b"
-            new = {"flags"} if is_flags else {"visdata", *["flags"] * bool(self.dtype.names)}
-            # With links followed, so that no write can reach another file.
-            follow = {"expand_soft": True, "expand_external": True}
-            for name in old.keys() - {"Data"}:
-                old.copy(old[name], file, name, **follow)
-            group = file.create_group("Data")
-            for name in old["Data"].keys() - new:
-                old.copy(old["Data"][name], group, name, **follow)
-            file.attrs.update(old.attrs)
-            group.attrs.update(old["Data"].attrs)
-            file.attrs[metadata.KEY] = json.dumps(
-                {key: stored[key] for key in ("version", "history")}
-            )
-            self._fill(root, group, sorted(new), path.with_suffix(".raw"))
-
-    def _fill(self, root: Node, group: h5py.Group, names: list[str], raw: Path) -> None:
-        old = root.h5["Data"]
-        shape, kinds = (
-            old["visdata"].shape,
-            {"flags": bool, "visdata": self.dtype["value"] if self.dtype.names else self.dtype},
-        )
-        for name in names:
-            model = old.get(name, old["visdata"])
-            storage = {
-                key: getattr(model, key) for key in ("chunks", "compression", "compression_opts")
+            arrays = {name: root.dataset(f"Data/{name}") for name in ARRAY_NAMES}
+            saved = description_in(root)
+            old = {name: store_of(node, saved) for name, node in arrays.items() if node}
+            _copy_all_but_arrays(root.h5, file)
+            checks = self._write_arrays(root, file["Data"], old, values)
+            members: list[str] = []
+            file.visit_links(members.append)
+            description: dict[str, Any] = {
+                key: stored[key] for key in ("history", "fingerprint") if key in stored
             }
-            group.create_dataset(name, shape, kinds[name], **storage).attrs.update(model.attrs)
+            description |= {"members": members, "arrays": checks}
+            file.attrs[metadata.KEY] = np.bytes_(json.dumps(metadata.sealed(description)))
+
+    def _write_arrays(
+        self, root: Node, group: h5py.Group, old: dict[str, Any], raw: Path
+    ) -> dict[str, Any]:
+        """Write the new arrays and copy the others. Give the checksums of each."""
+        models, shape = root.h5["Data"], old["visdata"].shape
+        dtypes = {"flags": np.dtype(bool)} if self.dtype.kind != "c" else {}
+        if self.dtype.kind != "b":
+            dtypes["visdata"] = self.dtype["value"] if self.dtype.names else self.dtype
+        checks = {}
+        for name in sorted(old.keys() | dtypes.keys()):
+            if name in dtypes:
+                dataset = _dataset_like(
+                    models.get(name, models["visdata"]), group, name, dtypes[name]
+                )
+            else:
+                models.copy(models[name], group, name)
+                dataset = group[name]
+            cell, table = _cell_of(dataset), list[int]()
+            row_bytes = math.prod(shape[1:]) * self.dtype.itemsize
+            step = cell[0] * max(1, _BATCH_BYTES // (cell[0] * row_bytes))
+            spans = [slice(start, start + step) for start in range(0, len(dataset), step)]
+            new_rows = self._new_rows(root, raw, shape, spans)
+            for span in spans:
+                box = (span, *[slice(None)] * (dataset.ndim - 1))
+                if name not in dtypes:
+                    block = old[name].read(box)
+                elif not self.dtype.names:
+                    block = dataset[span] = next(new_rows)
+                elif name == "visdata":
+                    block = dataset[span] = next(new_rows)["value"]
+                else:
+                    before = old["flags"].read(box).astype(bool) if "flags" in old else False
+                    block = dataset[span] = next(new_rows)["is_empty"] | before
+                parts = cells((0,) * block.ndim, block.shape, cell)
+                table += [checksum(block[part]) for _, part in parts]
+            dtype = dataset.dtype.newbyteorder("<").str
+            checks[name] = metadata.sealed(
+                {}, Checks(dtype, cell, np.array(table, "<u4").tobytes())
+            )
+        return checks
+
+    def _new_rows(
+        self, root: Node, raw: Path, shape: Index, spans: list[slice]
+    ) -> Iterator[NDArray[Any]]:
+        """The values that the tasks have written, for each span of the file's rows."""
         rows = Rows.of(root, shape[0]).grid
         places = np.arange(shape[0]) if rows is None else np.argsort(rows, axis=None)
         table = Channels.of(root, shape, "window" in self.dims).table
         channels = slice(None) if table is None else np.argsort(table, axis=None)
-        row_size, depth = math.prod(shape[1:]), (old["visdata"].chunks or (1,))[0]
-        step = depth * max(1, _BATCH_BYTES // (depth * row_size * self.dtype.itemsize))
         with raw.open("rb", buffering=0) as values:
-            for start in range(0, shape[0], step):
-                span = slice(start, start + step)
-                batch = np.empty((len(places[span]), row_size), self.dtype)
+            for span in spans:
+                batch = np.empty((len(places[span]), math.prod(shape[1:])), self.dtype)
                 for row, place in zip(batch, places[span].tolist(), strict=True):
-                    os.preadv(values.fileno(), [row.view(np.uint8)], place * row.nbytes)
-                block: NDArray[Any] = batch[:, channels].reshape(-1, *shape[1:])
-                if self.dtype.names:
-                    before = old["flags"][span] if "flags" in old else False
-                    group["visdata"][span], group["flags"][span] = (
-                        block["value"],
-                        block["is_empty"] | before,
-                    )
-                else:
-                    group[names[0]][span] = block
+                    system.read_into(values.fileno(), place * row.nbytes, row.view(np.uint8))
+                yield batch[:, channels].reshape(-1, *shape[1:])
+
+
+def _copy_all_but_arrays(old: h5py.File, file: h5py.File) -> None:
+    """Links are followed, so that no write can reach another file."""
+    follow = {"expand_soft": True, "expand_external": True}
+    file.attrs.update({key: value for key, value in old.attrs.items() if key != metadata.KEY})
+    for name in sorted(old.keys() - {"Data", "Header"}):
+        old.copy(old[name], file, name, **follow)
+    for group_name in ("Header", "Data"):
+        group = file.create_group(group_name)
+        group.attrs.update(old[group_name].attrs)
+        for name, member in old[group_name].items():
+            if group_name == "Data" and name in ARRAY_NAMES:
+                continue
+            is_array = isinstance(member, h5py.Dataset) and member.ndim and member.size
+            if group_name == "Header" and is_array and member.dtype.kind in "iuf":
+                labels = group.create_dataset(name, data=member[()], fletcher32=True)
+                labels.attrs.update(member.attrs)
+            else:
+                old.copy(member, group, name, **follow)
+
+
+def _dataset_like(
+    model: h5py.Dataset, group: h5py.Group, name: str, dtype: np.dtype[Any]
+) -> h5py.Dataset:
+    """With the chunks and the compression of `model`, but for a filter that may lose digits."""
+    storage: dict[str, Any] = {}
+    if model.chunks:
+        storage = {"chunks": tuple(map(min, model.chunks, model.shape)), "shuffle": model.shuffle}
+        creation = model.id.get_create_plist()
+        for code, _, settings, _ in map(creation.get_filter, range(creation.get_nfilters())):
+            if code in _LOSSLESS_PLUGINS:
+                given = settings[_LOSSLESS_PLUGINS[code] :]
+                storage |= {"compression": code, "compression_opts": given}
+        if model.compression in ("gzip", "lzf"):
+            storage |= {
+                "compression": model.compression,
+                "compression_opts": model.compression_opts,
+            }
+    dataset = group.create_dataset(name, model.shape, dtype, **storage)
+    dataset.attrs.update(model.attrs)
+    return dataset
+
+
+def _cell_of(dataset: h5py.Dataset) -> Index:
+    """The box of values that has one checksum: a chunk, or if those are small some whole rows."""
+    chunk = dataset.chunks or (1,)
+    if math.prod(chunk) * dataset.dtype.itemsize >= _LEAST_CELL_BYTES:
+        return tuple(chunk)
+    layer_bytes = chunk[0] * math.prod(dataset.shape[1:]) * dataset.dtype.itemsize
+    return chunk[0] * math.ceil(_LEAST_CELL_BYTES / layer_bytes), *dataset.shape[1:]
+
+
+def _added_member(group: Node, members: set[str] | None) -> str | None:
+    """The first that `save` did not write. Release 0.2 kept no list of the `members`."""
+    known = members or {"Header", "Data", *(f"Data/{name}" for name in ARRAY_NAMES)}
+    for name in group.names:
+        if (path := f"{group.path}/{name}".lstrip("/")) not in known:
+            return f"/{path}"
+        child = group.child(name)
+        is_listed = members is not None or path != "Header"
+        if isinstance(child, Node) and is_listed and (added := _added_member(child, members)):
+            return added
+    return None
 
 
 class _Forgiving(io.FileIO):

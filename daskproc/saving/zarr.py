@@ -1,7 +1,7 @@
 """A Zarr 3 array, compressed with Zstandard.
 
-Tasks write the chunk files themselves. The zarr package would not flush them, and would make the
-folders anew if a task outlived a job that has failed.
+The zarr package makes the metadata, and tasks write the chunk files themselves. It would not flush
+them, and would make the folders anew if a task outlived a job that has failed.
 """
 
 from __future__ import annotations
@@ -17,13 +17,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from daskproc.readers import metadata
-from daskproc.saving.formats import Format, Parts, is_described, names_in, new_file
+from daskproc.saving.formats import Chunks, Format, is_described
 from daskproc.saving.pieces import Index
+from daskproc.saving.registry import writer
+from daskproc.storage import Tree
+from daskproc.storage.destination import names_in
 
 # Higher levels gain little on a detector's noise. With the checksum, damage is an error.
 _ZSTD = {"level": 1, "checksum": True}
+ARRAY_FILE = re.compile(r"zarr\.json|c(\.\d+)+")
 
 
+@writer(".zarr")
 class Zarr(Format):
     is_folder, last_file = True, "zarr.json"
 
@@ -31,21 +36,26 @@ class Zarr(Format):
     def least_bytes(self) -> int:
         return 0  # how well the data compresses is not known
 
-    @classmethod
-    def foreign(cls, path: Path) -> str | None:
+    def foreign(self, path: Path) -> str | None:
         for name in names_in(path):
-            if not (re.fullmatch(r"zarr\.json|c(\.\d+)+", name) and (path / name).is_file()):
+            if not (ARRAY_FILE.fullmatch(name) and (path / name).is_file()):
                 return name
         return None if is_described(path / "zarr.json") else "an array"
 
-    def begin(self, path: Path) -> None:
-        self._create(path, self.shape, self.pieces.shape)
+    def is_own_file(self, name: str) -> bool:
+        return bool(ARRAY_FILE.fullmatch(name))
 
-    def _create(self, path: Path, shape: Index, chunk: Index) -> None:
+    def _describe(self, tree: Tree, places: None, stored: dict[str, Any]) -> None:
+        tree.put(
+            [("zarr.json", self._metadata(self.shape, self.pieces.shape, {metadata.KEY: stored}))]
+        )
+
+    def _metadata(self, shape: Index, chunk: Index, attributes: dict[str, Any]) -> bytes:
         import zarr
 
+        files: dict[str, Any] = {}
         zarr.create_array(
-            path,
+            zarr.storage.MemoryStore(files),
             shape=shape,
             dtype=self.dtype,
             chunks=chunk,
@@ -55,27 +65,22 @@ class Zarr(Format):
             dimension_names=self.dims,
             zarr_format=3,
         )
-
-    def _describe(self, path: Path, stored: dict[str, Any]) -> None:
-        self._label(path, {metadata.KEY: stored})
-
-    def _label(self, path: Path, own: dict[str, Any]) -> None:
-        array, attributes = json.loads((path / "zarr.json").read_bytes()), own | self.labels
+        attributes = attributes | self.labels
         if self.fill_value is not None:
             attributes["_FillValue"] = _as_xarray_has_it(self.fill_value)
-        with new_file(path, "zarr.json") as file:
-            file.write_text(json.dumps({**array, "attributes": attributes}))
+        array = json.loads(files["zarr.json"].to_bytes())
+        return json.dumps({**array, "attributes": attributes}).encode()
 
-    def _write(self, path: Path, places: None, parts: Parts) -> None:
-        for index, values in parts:
-            write_chunk(path, index, self.pieces.padded(values))
+    def _write(self, tree: Tree, places: None, chunks: Chunks) -> None:
+        tree.put(chunk_file(index, self.pieces.padded(values)) for index, values in chunks)
 
 
-def write_chunk(path: Path, index: Index, values: NDArray[Any]) -> None:
+def chunk_file(index: Index, values: NDArray[Any], folder: str = "") -> tuple[str, bytes]:
+    """The name and the contents of a chunk's file."""
     from numcodecs import Zstd
 
-    with new_file(path, ".".join(map(str, ("c", *index)))) as file:
-        file.write_bytes(Zstd(**_ZSTD).encode(np.ascontiguousarray(values)))
+    name = folder + ".".join(map(str, ("c", *index)))
+    return name, Zstd(**_ZSTD).encode(np.ascontiguousarray(values))
 
 
 def _as_xarray_has_it(value: Any) -> Any:

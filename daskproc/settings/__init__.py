@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import sys
-from dataclasses import dataclass
+import logging
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask.base
@@ -13,6 +13,7 @@ import dask.utils
 
 from daskproc.errors import ArgumentError, BudgetError
 from daskproc.settings import machine, workers
+from daskproc.settings.schedulers import active_client, local_workers
 
 # Below the 60% at which a Dask worker starts to spill, with room for the idle process.
 _DEFAULT_SHARE = 0.4
@@ -25,8 +26,10 @@ class Resources:
     memory: int
     threads: int = 1
     processes: int = 1
-    share: float = 1  # of the usual size of a chunk; the planner lowers it until the job fits
+    # The fraction of the usual chunk size to use. The planner lowers it until the job fits.
+    share: float = 1
     is_remote: bool = False  # tasks run in other processes
+    idle_threads: int = 0  # that each process has beside `threads`, but cannot afford to use
 
     @property
     def slots(self) -> int:
@@ -35,7 +38,19 @@ class Resources:
 
     @property
     def task_memory(self) -> int:
+        """The bytes that one running task may use."""
         return self.memory // self.threads
+
+    def with_threads(self, most: int) -> Resources:
+        """The same, but each process runs at most so many tasks at once, and at least one."""
+        threads = max(1, min(self.threads, most))
+        return replace(
+            self, threads=threads, idle_threads=self.idle_threads + self.threads - threads
+        )
+
+    def with_room_for(self, task_bytes: int) -> Resources:
+        """The same, with no more threads than the budget holds tasks of this size."""
+        return self.with_threads(self.memory // max(1, task_bytes))
 
 
 def resources(wait: bool = False) -> Resources:
@@ -57,22 +72,6 @@ def local_resources() -> Resources:
     return Resources(_budget(machine.memory()), local_workers())
 
 
-def local_workers() -> int:
-    """How many tasks Dask's local schedulers run at once."""
-    if dask.config.get("scheduler", None) in ("sync", "synchronous", "single-threaded"):
-        return 1
-    return int(dask.config.get("num_workers", None) or dask.system.CPU_COUNT)
-
-
-def active_client() -> Any:
-    """The `distributed` client that Dask would compute on, or None."""
-    distributed = sys.modules.get("distributed")
-    if distributed is None:
-        return None
-    client = getattr(dask.base.get_scheduler(), "__self__", None)
-    return client if isinstance(client, distributed.Client) else None
-
-
 def memory_setting() -> int | None:
     """`daskproc.memory` in bytes, if it is set."""
     setting = dask.config.get("daskproc.memory", None)
@@ -87,12 +86,23 @@ def memory_setting() -> int | None:
     return size
 
 
+def require_memory(nbytes: int, what: str, remedy: str) -> None:
+    """Refuse what this process must hold whole, outside the budget, if the machine cannot."""
+    if nbytes > machine.memory():
+        raise BudgetError(
+            f"{what} needs {dask.utils.format_bytes(nbytes)} of memory, but this machine allows "
+            f"{dask.utils.format_bytes(machine.memory())}; {remedy}"
+        )
+
+
 def _cluster_resources(client: Any, wait: bool) -> Resources:
-    """Any task may land on any worker, so plans follow the tightest."""
+    """Describe a cluster by its most limited worker, since any task may run on any worker."""
     coming = workers.expected(client.cluster)
     found = workers.present(client)
     if not found and not coming and wait:
-        client.submit(int, pure=False).result()  # which also wakes a cluster that adapts
+        logging.getLogger("daskproc").warning("waiting for the cluster's first worker")
+        # This waits for a worker, and makes an adaptive cluster start one.
+        client.submit(int, pure=False).result()
         found = workers.present(client)
     known = found or coming or workers.SMALL
     budget = _budget(known.memory)

@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from daskproc.errors import WriteError
-from daskproc.settings import active_client
+from daskproc.settings.schedulers import active_client
 
 
 def require_shared(folder: str | os.PathLike[str], *, scratch: bool = False) -> None:
@@ -23,9 +23,9 @@ def require_shared(folder: str | os.PathLike[str], *, scratch: bool = False) -> 
     existing = next(path for path in (wanted, *wanted.parents) if path.is_dir())
     # A folder of the same name on a worker's own disk would not hold this file.
     with tempfile.NamedTemporaryFile(dir=existing, prefix=".daskproc-probe-") as probe:
-        faults = {
-            worker: fault for worker, fault in client.run(_fault, probe.name).items() if fault
-        }
+        # A worker that cannot be reached is about to be dropped by the scheduler.
+        answers = client.run(_fault, probe.name, on_error="ignore")
+    faults = {worker: fault for worker, fault in answers.items() if fault}
     if faults:
         worker = min(faults)
         role, remedy = (

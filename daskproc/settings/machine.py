@@ -8,7 +8,6 @@ from functools import cache
 from pathlib import Path
 
 import dask.system
-import psutil
 
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _CGROUPS = Path("/sys/fs/cgroup")
@@ -17,6 +16,8 @@ _CGROUPS = Path("/sys/fs/cgroup")
 @cache
 def memory() -> int:
     """The bytes that this job's processes on this machine may use together."""
+    import psutil
+
     return min([int(psutil.virtual_memory().total), *_cgroup_limits(), *_slurm_limits()])
 
 
@@ -26,13 +27,16 @@ def cores() -> int:
 
 
 def _cgroup_limits() -> Iterator[int]:
-    """A container's limit is at the root of its tree, a batch job's on the way down to it."""
+    """Yield the memory limit of each cgroup from this process's up to the root.
+
+    A container sets its limit at the root, and a batch system further down.
+    """
     for line in _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else ():
-        _, controllers, own = line.split(":", 2)
+        _, controllers, group_path = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
             continue
         name = "memory.limit_in_bytes" if controllers else "memory.max"  # versions 1 and 2
-        group = Path(own.lstrip("/"))
+        group = Path(group_path.lstrip("/"))
         for level in (group, *group.parents):
             limit = _CGROUPS / controllers / level / name
             if os.access(limit, os.R_OK) and (text := limit.read_text().strip()).isdigit():

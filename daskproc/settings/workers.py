@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import math
 from collections import Counter
 from typing import Any, NamedTuple
@@ -12,12 +11,12 @@ from daskproc.settings import machine
 
 class Workers(NamedTuple):
     count: int  # type: ignore[assignment]
-    threads: int  # of the one with the most
-    memory: int  # of the one with the least
-    is_limited: bool = True  # or else `memory` is only a share of the machine's
+    threads: int  # the most that any worker has
+    memory: int  # the least that any worker has, in bytes
+    is_limited: bool = True  # False if `memory` is no real limit, but only a share of the machine's
 
 
-# What is assumed of workers that nothing is known of.
+# Workers about which nothing is known are assumed to be this small.
 SMALL = Workers(1, 1, 2 << 30, is_limited=False)
 
 
@@ -37,15 +36,13 @@ def expected(cluster: Any) -> Workers | None:
     """The workers that a cluster of `distributed` or dask-jobqueue will start, if it can tell."""
     if not getattr(cluster, "new_spec", None):
         return None
-    most = getattr(getattr(cluster, "_adaptive", None), "maximum", 0)
-    count = max(1, len(cluster.plan), int(most) if math.isfinite(most) else 0)
-    if job := getattr(cluster, "_dummy_job", None):  # it has read dask-jobqueue's settings too
-        return Workers(count, job.worker_process_threads, job.worker_memory // job.worker_processes)
-    from distributed.worker_memory import parse_memory_limit
+    from daskproc.compat import distributed_internals
 
+    most = distributed_internals.adaptive_maximum(cluster)
+    count = max(1, len(cluster.plan), int(most) if math.isfinite(most) else 0)
+    if threads_and_bytes := distributed_internals.worker_of_batch_job(cluster):
+        return Workers(count, *threads_and_bytes)
     options = cluster.new_spec.get("options", {})
     threads = options.get("nthreads") or machine.cores()
-    limit = parse_memory_limit(
-        options.get("memory_limit", "auto"), threads, logger=logging.getLogger("daskproc")
-    )
+    limit = distributed_internals.memory_limit(options.get("memory_limit", "auto"), threads)
     return Workers(count, threads, limit or machine.memory() // count, bool(limit))

@@ -3,9 +3,10 @@
 They know nothing of Dask's graphs. `daskproc.engine` decides which boxes are made, and where.
 """
 
-from daskproc.sources.arrays import Foreign, Memory, OpenStore
-from daskproc.sources.base import Block, Follow, Source, always, ancestry, same
-from daskproc.sources.once import Once
+from daskproc.sources.arrays import DaskInput, Memory, OpenStore
+from daskproc.sources.base import AxisDependency, Block, Source, always, ancestry, input_files, same
+from daskproc.sources.cached import Cached
+from daskproc.sources.identity import fingerprint
 from daskproc.sources.reduced import Reduced, Reduction, Round
 from daskproc.sources.rows import as_rows, from_rows
 from daskproc.sources.shaping import (
@@ -20,12 +21,12 @@ from daskproc.sources.shaping import (
 from daskproc.sources.stored import Store, Stored
 
 __all__ = [
+    "AxisDependency",
     "Block",
+    "Cached",
     "Concatenated",
-    "Follow",
-    "Foreign",
+    "DaskInput",
     "Memory",
-    "Once",
     "OpenStore",
     "Reduced",
     "Reduction",
@@ -39,7 +40,9 @@ __all__ = [
     "as_rows",
     "compact",
     "elementwise",
+    "fingerprint",
     "from_rows",
+    "input_files",
     "same",
     "select",
     "select_along",

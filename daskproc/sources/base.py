@@ -1,27 +1,33 @@
-"""What every source is: an array that says which part of its inputs each of its own parts needs."""
+"""The base of all sources: lazy arrays that say which box of each input a box of theirs needs."""
 
 from __future__ import annotations
 
 import math
-import os
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import xxhash
 from numpy.typing import DTypeLike, NDArray
 
 from daskproc.chunking import Chunks, Layout
+from daskproc.fingerprints import Encoded, encode
 from daskproc.settings import Resources
+from daskproc.sources.origins import files_behind
 from daskproc.sources.picks import Box, Positions
 
 Block = NDArray[Any]
 
-# A step that needs more than this many times the memory of its result keeps to chunks of its own.
+# A step that needs more than this many times the memory of its result chooses its chunks itself.
 _MOST_SHRINKING = 8
+# Attributes that guide the planner or only link sources, and have no bearing on the values.
+_NOT_FACTS = {"inputs", "follows", "depth", "layout", "making_layout", "shrinks", "title"}
+_NOT_FACTS |= {"spare_bytes", "fixed_bytes", "key", "encoded", "is_borrowed"}
 
 
-class Follow(NamedTuple):
+class AxisDependency(NamedTuple):
     """Which positions of one axis of an input are needed for a box of the result."""
 
     axes: tuple[int, ...]  # of the result, whose positions decide it
@@ -34,31 +40,50 @@ class Follow(NamedTuple):
         return self.convert(*(box[axis] for axis in self.axes))
 
 
-def same(axis: int) -> Follow:
-    return Follow((axis,))
+def same(axis: int) -> AxisDependency:
+    return AxisDependency((axis,))
 
 
-def always(positions: Positions) -> Follow:
-    return Follow((), partial(_constant, positions), len(positions))
+def always(positions: Positions) -> AxisDependency:
+    return AxisDependency((), partial(_constant, positions), len(positions))
 
 
 def _constant(positions: Positions) -> Positions:
     return positions
 
 
-class Source:
+class _OneForEachKey(type):
+    """Making a source that equals a living one gives that one, so equal expressions are one."""
+
+    def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
+        source = super().__call__(*arguments, **keywords)
+        source._identify()
+        return _living.setdefault(source.key, source)
+
+
+_living: weakref.WeakValueDictionary[str, Source] = weakref.WeakValueDictionary()
+
+
+class Source(metaclass=_OneForEachKey):
     """A lazy array. A subclass names its inputs, says how they `follow` it, and has `apply`.
 
     It travels in tasks without its inputs, so `apply` uses only its blocks and plain attributes.
+    Those attributes are also its `facts`, from which its key and its fingerprint are made.
     """
+
+    # The name of its node in a job. Only sources that are sure to have equal values share one.
+    key: str
+    encoded: Encoded
+    # Whether it, or anything that it is made from, is the caller's and may change at any time.
+    is_borrowed: bool
 
     # A costly source is made once in a job, and kept if that takes it. A cheap one is repeated.
     is_costly = False
     # `apply` gives a view of its one block.
     is_view = False
-    # No stored chunk is decoded twice for it, not even at the edges of its boxes.
+    # No storage chunk may be decoded twice for it, not even at the edges of its boxes.
     wastes_nothing = False
-    # The axes along which it makes everything, whichever part is asked for.
+    # The axes along which it makes all positions, whichever of them are asked for.
     core: tuple[int, ...] = ()
     # Memory of `apply` beside its blocks and its result: for each element made, and in any case.
     spare_bytes: float = 0
@@ -70,21 +95,23 @@ class Source:
         self,
         shape: Sequence[int],
         dtype: DTypeLike,
-        inputs: Iterable[tuple[Source, Iterable[Follow]]] = (),
+        inputs: Iterable[tuple[Source, Iterable[AxisDependency]]] = (),
     ) -> None:
         pairs = [(source, tuple(follows)) for source, follows in inputs]
         self.shape, self.dtype = tuple(map(int, shape)), np.dtype(dtype)
         self.inputs = tuple(source for source, _ in pairs)
         self.follows = tuple(follows for _, follows in pairs)
-        self.key = os.urandom(16).hex()
         self.depth: int = 1 + max((source.depth for source in self.inputs), default=0)
-        self.own_layout = self.layout = self._estimate()
+        # The two differ only if it `shrinks` its input: its readers then see just the result.
+        self.making_layout = self.layout = self._estimate()
         self.shrinks = (
             self.is_costly and self.layout.working_bytes > _MOST_SHRINKING * self.itemsize
         )
         if self.shrinks:
-            grain = tuple(max(1, n) if at in self.core else 1 for at, n in enumerate(self.shape))
-            self.layout = Layout(self.shape, self.itemsize, grain, 2 * self.itemsize)
+            storage_chunk = tuple(
+                max(1, n) if at in self.core else 1 for at, n in enumerate(self.shape)
+            )
+            self.layout = Layout(self.shape, self.itemsize, storage_chunk, 2 * self.itemsize)
 
     def apply(self, box: Box, *blocks: Any) -> Any:
         """The values in `box`, which is not empty. The `blocks` must be left as they are."""
@@ -94,13 +121,19 @@ class Source:
         """The box of each input that `apply` gets."""
         return [tuple([follow(box) for follow in follows]) for follows in self.follows]
 
-    def own_chunks(self, resources: Resources) -> Chunks | None:
+    def fixed_chunks(self, resources: Resources) -> Chunks | None:
         """The only chunks in which it can be made, if it cannot make just any box."""
         return None
 
-    def arrays(self) -> Sequence[Any]:
-        """The arrays in memory that its values depend on, beside its inputs."""
-        return ()
+    def facts(self) -> Any:
+        """All that its values depend on, beside its inputs. What is the caller's is `Borrowed`."""
+        attributes = {name: value for name, value in vars(self).items() if name not in _NOT_FACTS}
+        dependencies = [[(axis.axes, axis.convert) for axis in axes] for axes in self.follows]
+        return type(self), attributes, dependencies
+
+    def files(self) -> Iterable[str]:
+        """The files that it reads itself, which no output may replace."""
+        return files_behind(self.facts()) if self.encoded.is_borrowed else ()
 
     @property
     def maker(self) -> Source:
@@ -128,8 +161,16 @@ class Source:
     def nbytes(self) -> int:
         return self.size * self.itemsize
 
+    def _identify(self) -> None:
+        self.encoded = encode(self.facts(), for_key=True)
+        self.is_borrowed = self.encoded.is_borrowed or any(s.is_borrowed for s in self.inputs)
+        # A source that was sized for another budget is another node, with the same fingerprint.
+        planning = self.title, self.spare_bytes, self.fixed_bytes
+        identity = self.encoded, planning, [source.key for source in self.inputs]
+        self.key = xxhash.xxh3_128_hexdigest(ascii(identity).encode())
+
     def _estimate(self) -> Layout:
-        """What guides the choice of chunks. The planner then works out what those really take."""
+        """Estimate the layout, which guides the choice of chunks. The plan has exact sizes."""
         making = held = 0.0
         plain = [(max(1, n) if axis in self.core else 1, 0) for axis, n in enumerate(self.shape)]
         choices = [(0.0, plain)]
@@ -140,21 +181,29 @@ class Source:
             )
             making = max(making, share * source.layout.working_bytes)
             held += share * source.itemsize
-            grains = list(plain)
+            storage_chunks = list(plain)
             for axis, follow in enumerate(follows):
                 if follow.convert is None:
-                    grains[follow.axes[0]] = source.layout.grain[axis], source.layout.phase_of(axis)
-            choices.append((min(1, share) * math.prod(grain for grain, _ in grains), grains))
-        # Chunks can suit the grain of one input only. The others are regrouped if they must be.
-        _, grains = max(choices, key=lambda choice: choice[0])
+                    storage_chunks[follow.axes[0]] = (
+                        source.layout.storage_chunk[axis],
+                        source.layout.phase_of(axis),
+                    )
+            choices.append(
+                (
+                    min(1, share) * math.prod(storage_chunk for storage_chunk, _ in storage_chunks),
+                    storage_chunks,
+                )
+            )
+        # Chunks can suit the storage of one input only. The others are regrouped if they must be.
+        _, storage_chunks = max(choices, key=lambda choice: choice[0])
         layouts = [source.layout for source in self.inputs]
         return Layout(
             self.shape,
             self.itemsize,
-            tuple(grain for grain, _ in grains),
+            tuple(storage_chunk for storage_chunk, _ in storage_chunks),
             math.ceil(max(making, 0 if self.is_view else held + self.itemsize + self.spare_bytes)),
             max([self.fixed_bytes, *(layout.fixed_bytes for layout in layouts)]),
-            tuple(phase for _, phase in grains),
+            tuple(phase for _, phase in storage_chunks),
             any(layout.is_computed for layout in layouts),
             any(layout.has_halo for layout in layouts),
             any(layout.is_distant for layout in layouts),
@@ -169,3 +218,8 @@ def ancestry(sources: Iterable[Source]) -> Iterator[Source]:
             seen.add(source.key)
             queue.extend(source.inputs)
             yield source
+
+
+def input_files(sources: Iterable[Source | None]) -> set[str]:
+    """All files that some sources are made from."""
+    return {path for source in ancestry(filter(None, sources)) for path in source.files()}

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from daskproc.sources.base import Block, Follow, Source, always, same
+from daskproc.sources.base import AxisDependency, Block, Source, always, same
 from daskproc.sources.picks import Box
 
 
@@ -35,7 +35,7 @@ class Unpacked(Elementwise):
     """Stored numbers as what they mean. `function` keeps their order, so either can be ranked."""
 
 
-def broadcast(source: Source, shape: Sequence[int]) -> list[Follow]:
+def broadcast(source: Source, shape: Sequence[int]) -> list[AxisDependency]:
     """How `source` follows an array of `shape`, to which it broadcasts."""
     pairs = enumerate(zip(source.shape, shape, strict=True))
-    return [same(axis) if own == full else always(range(1)) for axis, (own, full) in pairs]
+    return [same(axis) if size == full else always(range(1)) for axis, (size, full) in pairs]

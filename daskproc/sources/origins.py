@@ -1,4 +1,4 @@
-"""Finding the files that an array or a Dask graph reads, so that no sink replaces them."""
+"""Finding the files and the code behind the caller's own arrays, functions and Dask graphs."""
 
 from __future__ import annotations
 
@@ -15,17 +15,38 @@ import h5py
 import numpy as np
 from dask.task_spec import GraphNode
 
+from daskproc.fingerprints import encode
+from daskproc.fingerprints.code import is_users
+from daskproc.storage import system
+
 _PLAIN = {str, bytes, int, float, bool, complex, slice, range, type(None)}
 _CONTAINERS = (dict, list, tuple, set, frozenset, functools.partial, MethodType)
 _ARRAY_PACKAGES = ("dask", "daskproc", "xarray", "zarr")
 
 
 def files_behind(thing: Any) -> set[str]:
-    """The files of every source and every memory-mapped, h5py or Zarr array that `thing` holds.
+    """The files of every store and every memory-mapped, h5py or Zarr array that `thing` holds.
 
-    It may hold them in a graph, in a container, or in a function's arguments or variables.
+    It is something of the caller's, which may hold them in a graph, in a container, or in a
+    function's arguments or variables.
     """
-    found: set[str] = set()
+    return {path for item in _held_within(thing) for path in _files_of(item)}
+
+
+def contents_of_graph(array: Any) -> tuple[list[str], list[str]]:
+    """The fingerprints of the user's functions in a Dask array's graph, and of the arrays there."""
+    held = list(_held_within(array))
+    functions = [item for item in held if isinstance(item, FunctionType) and is_users(item)]
+    arrays = [item for item in held if isinstance(item, np.ndarray) and item.size]
+    return _sorted_digests(functions), _sorted_digests(arrays)
+
+
+def _sorted_digests(items: Iterable[Any]) -> list[str]:
+    """A graph's sets are in another order in each process."""
+    return sorted({str(encode(item).fingerprint) for item in items})
+
+
+def _held_within(thing: Any) -> Iterator[Any]:
     seen: dict[int, Any] = {}  # kept alive, so that no id is used twice
     waiting = [thing]
     while waiting:
@@ -36,9 +57,8 @@ def files_behind(thing: Any) -> set[str]:
             if _only_holds(kind):  # nearly all of a large graph
                 waiting += gc.get_referents(item)
             else:
-                found.update(_own_files(item))
+                yield item
                 waiting += _held_by(item)
-    return found
 
 
 @functools.lru_cache(256)
@@ -50,7 +70,7 @@ def _package(item: Any) -> str:
     return str(type(item).__module__).partition(".")[0]
 
 
-def _own_files(item: Any) -> Iterable[str]:
+def _files_of(item: Any) -> Iterable[str]:
     if isinstance(item, np.memmap):
         return [str(item.filename)] if item.filename else ()
     if isinstance(item, h5py.Dataset):
@@ -58,8 +78,9 @@ def _own_files(item: Any) -> Iterable[str]:
     if isinstance(item, h5py.Group):
         return [item.file.filename] if item else ()
     package = _package(item)
-    if package == "daskproc" and hasattr(item, "grain"):  # a store
-        return getattr(item, "files", ())
+    if package == "daskproc":  # a source's store, or a field of records
+        files = getattr(getattr(item, "store", item), "files", ())
+        return () if callable(files) else map(os.fspath, files)
     if package == "zarr" and hasattr(item, "supports_listing"):  # a folder, archive or URL
         root = getattr(item, "root", None) or getattr(item, "path", None)
         return [str(root)] if root else ()
@@ -84,12 +105,13 @@ def _held_by(item: Any) -> Iterable[Any]:
 
 
 def _variables(function: FunctionType) -> Iterator[Any]:
-    """Its defaults, its closure, and the global arrays that it names."""
+    """Its defaults, its closure, and the global arrays and user's functions that it names."""
     yield from (function.__defaults__, function.__kwdefaults__)
     for cell in function.__closure__ or ():
         yield from gc.get_referents(cell)
-    named = map(function.__globals__.get, function.__code__.co_names)
-    yield from (value for value in named if hasattr(type(value), "shape"))
+    for value in map(function.__globals__.get, function.__code__.co_names):
+        if hasattr(type(value), "shape") or (isinstance(value, FunctionType) and is_users(value)):
+            yield value
 
 
 def _of_dataset(dataset: h5py.Dataset, seen: set[tuple[str, str]]) -> Iterator[str]:
@@ -97,7 +119,7 @@ def _of_dataset(dataset: h5py.Dataset, seen: set[tuple[str, str]]) -> Iterator[s
     path = dataset.file.filename
     yield path
     if dataset.file.driver == "sec2":  # the name may be relative to an earlier working folder
-        yield os.path.realpath(f"/proc/self/fd/{dataset.file.id.get_vfd_handle()}")
+        yield system.path_of(dataset.file.id.get_vfd_handle()) or path
     for name, _, _ in dataset.external or ():
         yield from _candidates(name, path, "HDF5_EXTFILE_PREFIX")
     creation = dataset.id.get_create_plist()

@@ -29,8 +29,10 @@ def simplest(positions: NDArray[np.intp]) -> Positions:
     """`positions` as a range, if they are one."""
     if len(positions) == 0:
         return range(0)
-    step = int(positions[1] - positions[0]) if len(positions) > 1 else 1
     first, last = int(positions[0]), int(positions[-1])
+    if len(positions) == 1:
+        return range(first, first + 1)
+    step = int(positions[1]) - first
     if step and last - first == step * (len(positions) - 1) and (np.diff(positions) == step).all():
         return range(first, last + step, step)
     return positions
@@ -59,7 +61,9 @@ def take(array: Any, picks: Sequence[Pick]) -> Any:
     array = array[(*plain, ...)]
     for axis, pick in enumerate(pick for pick in picks if not isinstance(pick, int)):
         if isinstance(pick, np.ndarray):
-            array = array.take(pick, axis)
+            # `take` is the quicker, but it first copies all of an array that is not contiguous.
+            is_plain = array.flags.c_contiguous
+            array = array.take(pick, axis) if is_plain else array[(*[slice(None)] * axis, pick)]
     return array
 
 
@@ -103,27 +107,27 @@ def shifted(positions: Positions, by: int) -> Positions:
     return positions + by
 
 
-def union(parts: Sequence[Positions]) -> Positions:
-    """All positions of some ascending parts. An axis can be too long to list, so ranges join."""
-    parts = sorted((part for part in parts if len(part)), key=lambda part: part[0])
-    if len(parts) < 2:
-        return parts[0] if parts else range(0)
-    if all(isinstance(part, range) for part in parts):
-        start = reach = int(parts[0][0])
-        step = math.gcd(*(int(p) - start for part in parts for p in part[:2])) or 1
-        for part in parts:
-            if part[0] > reach + step or (len(part) > 1 and part[1] - part[0] != step):
+def union(groups: Sequence[Positions]) -> Positions:
+    """The union of ascending positions. An axis can be too long to list, so ranges stay ranges."""
+    groups = sorted((group for group in groups if len(group)), key=lambda group: group[0])
+    if len(groups) < 2:
+        return groups[0] if groups else range(0)
+    if all(isinstance(group, range) for group in groups):
+        start = reach = int(groups[0][0])
+        step = math.gcd(*(int(p) - start for group in groups for p in group[:2])) or 1
+        for group in groups:
+            if group[0] > reach + step or (len(group) > 1 and group[1] - group[0] != step):
                 break
-            reach = max(reach, int(part[-1]))
+            reach = max(reach, int(group[-1]))
         else:
             return range(start, reach + 1, step)
-    return distinct(np.concatenate([as_array(part) for part in parts]))
+    return distinct(np.concatenate([as_array(group) for group in groups]))
 
 
 def split(positions: Positions, sizes: Sequence[int]) -> list[Positions]:
-    """Consecutive parts of these sizes."""
-    parts, start = [], 0
+    """Divide `positions` into consecutive groups of these sizes."""
+    groups, start = [], 0
     for size in sizes:
-        part, start = positions[start : start + size], start + size
-        parts.append(part if isinstance(part, range) else simplest(part))
-    return parts
+        group, start = positions[start : start + size], start + size
+        groups.append(group if isinstance(group, range) else simplest(group))
+    return groups

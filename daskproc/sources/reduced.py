@@ -1,4 +1,4 @@
-"""The source for a reduction, and what a reduction has to say about itself."""
+"""The source for a reduction, and the interface that each reduction implements."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from daskproc.chunking import Chunks, Layout, choose_chunks, cut
+from daskproc.chunking import Chunks, Layout, choose_chunks, regular_chunks
 from daskproc.errors import BudgetError
 from daskproc.settings import Resources
 from daskproc.sources.base import Block, Source, always, same
@@ -25,8 +25,12 @@ _LARGE_SLICE_BYTES = 32 << 20
 class Round(Protocol):
     """One pass over slices that span several chunks.
 
-    Chunks that hold parts of the same slices make a group. What a round finds out about a group is
-    its state, which the next round gets. The first gets None, and the last gives the results.
+    Chunks that intersect the same slices make a group. `chunk` gives a partial result for each of
+    them, `combine` merges those, and `finalize` turns the total into the group's state, which the
+    next round gets. The first round gets None as its state, and the last one gives the results.
+
+    A round that keeps files between `chunk` and `finalize` also has `scratch_bytes`, and a method
+    `in_folder(path)` that gives the round to run.
     """
 
     @property
@@ -49,19 +53,27 @@ class Reduction:
     width = 1
     # Memory of `at_once` for each element of its first block, beside the blocks and the result.
     spare_bytes: float = 0
+    # More memory of `at_once`, for each slice.
+    slice_spare_bytes = 0
+    # If it has one round, the size of its partial result for each slice. With it, a shared pass can
+    # carry running totals of more than `most_slices`.
+    partial_bytes = 0
     # Whether `rounds` take less time than regrouping the data into whole slices would.
-    is_quick_in_parts = True
+    is_quick_in_rounds = True
 
     def at_once(self, *blocks: Block) -> Block:
         """The results for blocks of whole slices, with the shape (width, *the other axes)."""
         raise NotImplementedError
 
     def most_slices(self, chunk_size: int, resources: Resources) -> float:
-        """Of how many slices a chunk of so many elements may hold parts. None, without `rounds`."""
+        """The most slices that a chunk of this size may intersect, or 0 if slices must be whole."""
         return 0
 
     def divided(self, layout: Layout, natural: Chunks, resources: Resources) -> Chunks | None:
-        """The chunks for `rounds`, or None to have slices whole. `natural` cost least to read."""
+        """The chunks for `rounds`, or None if each task is to hold whole slices.
+
+        `natural` are the chunks in which the input is cheapest to read.
+        """
         kept = [axis for axis in range(len(natural)) if axis not in self.axes]
         most = self.most_slices(math.prod(map(max, natural)), resources)
         if not most or all(len(natural[axis]) == 1 for axis in self.axes):
@@ -70,12 +82,16 @@ class Reduction:
         length = math.prod(layout.shape[axis] for axis in self.axes)
         if is_few and length * layout.itemsize > _LARGE_SLICE_BYTES:
             return natural
-        extra = self.spare_bytes + 3 * self.width * self.dtype.itemsize / length
+        extra = (
+            self.spare_bytes
+            + (3 * self.width * self.dtype.itemsize + self.slice_spare_bytes) / length
+        )
         layout = replace(layout, working_bytes=layout.working_bytes + math.ceil(extra))
         with suppress(BudgetError):
-            whole = choose_chunks(layout, self.axes, resources).chunks
-            is_regrouped = any(max(whole[axis]) < layout.grain[axis] for axis in kept)
-            return natural if is_few and is_regrouped and self.is_quick_in_parts else None
+            plan = choose_chunks(layout, self.axes, resources)
+            if plan.workers == resources.slots:  # whole slices would leave no thread idle
+                is_regrouped = any(max(plan.chunks[a]) < layout.storage_chunk[a] for a in kept)
+                return natural if is_few and is_regrouped and self.is_quick_in_rounds else None
         if is_few:
             return natural
         # Each slice is too large, and there are many: take a few at a time.
@@ -83,11 +99,11 @@ class Reduction:
         for axis in reversed(kept):
             few[axis] = min(few[axis], max(1, room))
             room //= layout.shape[axis]
-        grain = tuple(map(min, layout.grain, few))
-        part = replace(layout, shape=tuple(few), grain=grain, phase=())
-        chunks = choose_chunks(part, tuple(kept), resources).chunks
+        storage_chunk = tuple(map(min, layout.storage_chunk, few))
+        few_slices = replace(layout, shape=tuple(few), storage_chunk=storage_chunk, phase=())
+        chunks = choose_chunks(few_slices, tuple(kept), resources).chunks
         return tuple(
-            cut(layout.shape[axis], few[axis]) if axis in kept else sizes
+            regular_chunks(layout.shape[axis], few[axis]) if axis in kept else sizes
             for axis, sizes in enumerate(chunks)
         )
 
@@ -105,11 +121,17 @@ class Reduced(Source):
     is_costly = True
     core = (0,)
 
-    def __init__(self, reduction: Reduction, inputs: Sequence[Source]) -> None:
+    def __init__(
+        self, reduction: Reduction, inputs: Sequence[Source], fixed_bytes: int = 0
+    ) -> None:
+        """`fixed_bytes` is the memory of `at_once` that does not grow with the number of slices."""
+        self.fixed_bytes = fixed_bytes
         self.reduction, self.title, full = reduction, reduction.title, inputs[0].shape
         self.kept = [axis for axis in range(len(full)) if axis not in reduction.axes]
         length = math.prod(full[axis] for axis in reduction.axes)
-        self.spare_bytes = reduction.spare_bytes * length / max(1, reduction.width)
+        self.spare_bytes = (reduction.spare_bytes * length + reduction.slice_spare_bytes) / max(
+            1, reduction.width
+        )
         follows = [
             [
                 same(1 + self.kept.index(axis))

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from daskproc.chunking import Chunks, choose_chunks
 from daskproc.patterns import FrameAxes
 from daskproc.settings import Resources
-from daskproc.sources.base import Block, Follow, Source, same
+from daskproc.sources.base import AxisDependency, Block, Source, same
 from daskproc.sources.picks import Box, Positions, as_array, distinct, lengths, places, simplest
 from daskproc.sources.shaping import arrange, select_along
 
@@ -38,7 +38,7 @@ class _Merged(Source):
 
     def __init__(self, source: Source, count: int) -> None:
         self.sizes, self.title = source.shape[:count], source.title
-        follows = [Follow((0,), partial(_along, self.sizes, axis)) for axis in range(count)]
+        follows = [AxisDependency((0,), partial(_along, self.sizes, axis)) for axis in range(count)]
         follows += map(same, range(1, 1 + source.ndim - count))
         shape = math.prod(self.sizes), *source.shape[count:]
         super().__init__(shape, source.dtype, [(source, follows)])
@@ -49,10 +49,12 @@ class _Merged(Source):
         index = np.unravel_index(as_array(box[0]), self.sizes)
         return blocks[0][tuple(as_array(places(along, distinct(along))) for along in index)]
 
-    def own_chunks(self, resources: Resources) -> Chunks:
+    def fixed_chunks(self, resources: Resources) -> Chunks:
         layout, count = self.inputs[0].layout, len(self.sizes)
-        # With no grain on the slower axes, a chunk grows along one only once the faster are whole.
-        layout = replace(layout, grain=(1,) * (count - 1) + layout.grain[count - 1 :])
+        # With no chunk on the slower axes, a chunk grows along one only once the faster are whole.
+        layout = replace(
+            layout, storage_chunk=(1,) * (count - 1) + layout.storage_chunk[count - 1 :]
+        )
         chunks = choose_chunks(layout, tuple(range(count, len(layout.shape))), resources).chunks
         rows = functools.reduce(np.multiply.outer, chunks[:count], np.ones((), int))
         return tuple(np.ravel(rows).tolist()), *chunks[count:]
@@ -67,7 +69,7 @@ class _Spread(Source):
 
     def __init__(self, rows: Source, sizes: tuple[int, ...]) -> None:
         count = len(sizes)
-        follows = [Follow(tuple(range(count)), partial(_numbers, sizes))]
+        follows = [AxisDependency(tuple(range(count)), partial(_numbers, sizes))]
         follows += map(same, range(count, count + rows.ndim - 1))
         super().__init__((*sizes, *rows.shape[1:]), rows.dtype, [(rows, follows)])
 
@@ -78,3 +80,15 @@ class _Spread(Source):
 def _numbers(sizes: tuple[int, ...], *box: Positions) -> Positions:
     grid: tuple[NDArray[np.intp], ...] = np.ix_(*map(as_array, box))
     return simplest(np.ravel(np.ravel_multi_index(grid, sizes)))
+
+
+class FrameNumbers(Source):
+    """0, 1, 2 and so on, as int64. Only the numbers that are asked for take memory."""
+
+    title = "frame numbers"
+
+    def __init__(self, count: int) -> None:
+        super().__init__((count,), np.int64)
+
+    def apply(self, box: Box, *blocks: Block) -> Block:
+        return as_array(box[0]).astype(np.int64)

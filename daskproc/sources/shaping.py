@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
@@ -12,10 +13,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from daskproc.chunking import Layout
-from daskproc.sources.arrays import Foreign
-from daskproc.sources.base import Block, Follow, Source, always, same
+from daskproc.sources.arrays import DaskInput
+from daskproc.sources.base import AxisDependency, Block, Source, always, same
 from daskproc.sources.broadcasting import Elementwise, Unpacked, broadcast
-from daskproc.sources.grains import restricted
 from daskproc.sources.picks import (
     Box,
     Pick,
@@ -28,6 +28,10 @@ from daskproc.sources.picks import (
     shifted,
     take,
 )
+from daskproc.sources.storage_chunks import restricted
+
+# More sources than this are joined in a tree, so that a box is compared with only a few of them.
+_MOST_JOINED = 8
 
 
 def select(source: Source, picks: Sequence[Pick]) -> Source:
@@ -40,13 +44,16 @@ def select(source: Source, picks: Sequence[Pick]) -> Source:
         return select(source.inputs[0], [_pick_again(pick, inner) for pick in source.picks])
     if isinstance(source, _Stretched):
         pairs = zip(picks, source.inputs[0].shape, strict=True)
-        own = [p if n != 1 else 0 if isinstance(p, int) else range(1) for p, n in pairs]
+        unstretched = [
+            pick if size != 1 else (0 if isinstance(pick, int) else range(1))
+            for pick, size in pairs
+        ]
         kept = [pick for pick in picks if not isinstance(pick, int)]
-        return stretch(select(source.inputs[0], own), lengths(kept))
+        return stretch(select(source.inputs[0], unstretched), lengths(kept))
     if isinstance(source, Unpacked):
         return Unpacked(source.function, [select(source.inputs[0], picks)], source.dtype)
-    if isinstance(source, Foreign) and not any(isinstance(pick, np.ndarray) for pick in picks):
-        return Foreign(take(source.array, picks))  # Dask folds slices into its own reads
+    if isinstance(source, DaskInput) and not any(isinstance(pick, np.ndarray) for pick in picks):
+        return DaskInput(take(source.array, picks))  # Dask folds slices into its own reads
     return _Selected(source, tuple(picks))
 
 
@@ -99,28 +106,27 @@ class _Selected(Source):
             if isinstance(pick, int)
             else same(next(axes))
             if isinstance(pick, range) and pick == range(size)
-            else Follow((next(axes),), partial(_needed, pick))
+            else AxisDependency((next(axes),), partial(_needed, pick))
             for pick, size in zip(picks, source.shape, strict=True)
         ]
         super().__init__(lengths(kept), source.dtype, [(source, follows)])
 
     def apply(self, box: Box, *blocks: Block) -> Block:
-        parts = iter(box)
+        along_axes = iter(box)
         return take(
             blocks[0],
-            [0 if isinstance(p, int) else _order(picked(p, next(parts))) for p in self.picks],
+            [0 if isinstance(p, int) else _order(picked(p, next(along_axes))) for p in self.picks],
         )
 
-    def arrays(self) -> Sequence[Any]:
-        return self.picks
-
     def _estimate(self) -> Layout:
-        part = restricted(self.inputs[0].layout, self.picks)
-        return replace(super()._estimate(), grain=part.grain, phase=part.phase)
+        selected = restricted(self.inputs[0].layout, self.picks)
+        return replace(
+            super()._estimate(), storage_chunk=selected.storage_chunk, phase=selected.phase
+        )
 
 
-def _needed(pick: Positions, part: Positions) -> Positions:
-    return distinct(picked(pick, part))
+def _needed(pick: Positions, wanted: Positions) -> Positions:
+    return distinct(picked(pick, wanted))
 
 
 def _order(wanted: Positions) -> Positions:
@@ -155,20 +161,31 @@ class _Stretched(Source):
 class Concatenated(Source):
     """Sources end to end along `axis`. A box reads only those that it meets."""
 
-    def __init__(self, sources: Sequence[Source], axis: int) -> None:
+    def __init__(
+        self, sources: Sequence[Source], axis: int, dtype: DTypeLike | None = None
+    ) -> None:
         self.axis = axis
+        if dtype is None:
+            dtype = np.result_type(*dict.fromkeys(source.dtype for source in sources))
+        if len(sources) > _MOST_JOINED:
+            size = math.ceil(len(sources) / _MOST_JOINED)
+            groups = (sources[start : start + size] for start in range(0, len(sources), size))
+            sources = [Concatenated(group, axis, dtype) for group in groups]
         edges = [0, *itertools.accumulate(source.shape[axis] for source in sources)]
         inputs = []
         for source, (start, stop) in zip(sources, itertools.pairwise(edges), strict=True):
             follows = list(map(same, range(source.ndim)))
             share = (stop - start) / max(1, edges[-1])
-            follows[axis] = Follow((axis,), partial(_within, start, stop), share)
+            follows[axis] = AxisDependency((axis,), partial(_within, start, stop), share)
             inputs.append((source, follows))
         shape = [edges[-1] if at == axis else size for at, size in enumerate(sources[0].shape)]
-        super().__init__(shape, np.result_type(*(source.dtype for source in sources)), inputs)
+        super().__init__(shape, dtype, inputs)
 
     def apply(self, box: Box, *blocks: Block) -> Block:
-        return np.concatenate(blocks, self.axis, dtype=self.dtype)
+        met = [block for block in blocks if block.size]
+        if len(met) == 1 and met[0].dtype == self.dtype:
+            return met[0]
+        return np.concatenate(met, self.axis, dtype=self.dtype)
 
 
 def _within(start: int, stop: int, positions: Positions) -> Positions:

@@ -1,52 +1,80 @@
-"""Finding the axis of rotation, by the method of Vo, Drakopoulos, Atwood and Reinhard (2014).
-
-A half turn and its mirror image make a whole one. Only about the true axis do they join smoothly,
-and leave a double wedge of the spectrum empty.
-"""
+"""Finding the axis of rotation of a scan: which rows are looked at, and in what order."""
 
 from __future__ import annotations
 
-import functools
-import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, cast
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike
 
 from daskproc.data import Data
 from daskproc.errors import ArgumentError, require_extra
+from daskproc.ops.binning import members
 from daskproc.ops.masks import Masked
 from daskproc.patterns import whole_number
-from daskproc.sources import Block, Once, Source, always, select
-from daskproc.sources.picks import Box
-from daskproc.tomo.sinograms import Image, Sinograms, each_mended
+from daskproc.sources import AxisDependency, Block, Cached, Source, always, arrange, select
+from daskproc.sources.picks import Box, simplest
+from daskproc.steps import step
+from daskproc.tomo.angles import AnglesLike
+from daskproc.tomo.images import each_mended
+from daskproc.tomo.matching import NoCenterError, matched_center
+from daskproc.tomo.opposites import Floats, opposites
+from daskproc.tomo.sinograms import Sinograms
 
-_ROWS = 5  # whose sinograms are averaged, against noise
-_COARSE_SIDE = 200  # the first search bins a sinogram to about this
-_LEAST_TURN = 170  # degrees
-_CLEAR = 0.8  # the best centre's score is below this share of the usual one
-_ADVICE = "choose another row= or search=, or look at trial slices"
+_AVERAGED_ROWS = 5  # against noise
+# The rows to try if the middle ones give no centre, as shares of the detector's height.
+_OTHER_HEIGHTS = (0.625, 0.375, 0.75, 0.25, 0.875, 0.125, 0.98, 0.02)
 
 
+@step(gives_number=True)
 def find_center(
-    data: Any,
+    data: Data | ArrayLike,
     *,
     row: int | None = None,
     search: tuple[float, float] | None = None,
-    angles: Any = None,
+    angles: AnglesLike | None = None,
 ) -> float:
-    """The column of the axis of rotation, to a quarter of a pixel. The first pixel's middle is 0.
+    """Find the column of the axis of rotation, by matching opposite projections.
 
-    data: corrected projections, or one sinogram, over at least a half turn.
-    row: the middle of the five rows that are looked at. By default the middle of the detector.
-    search: the first and last column to try. By default the middle half of the detector.
-    angles: as for `open_scan`, in place of the data's own.
+    The axis may be anywhere on the detector. The angles must cover a half turn or more, in any
+    order and at any spacing. This reads the data at once.
 
-    This reads the data at once. It raises if the best column is at an end of the search, or does
-    not stand out.
+    Parameters
+    ----------
+    data : Data or array
+        Corrected projections (angle, y, x), or one sinogram (angle, x).
+    row : int, optional
+        The middle of the five rows whose mean is looked at. By default it is the middle of the
+        detector; if no centre is found there, up to eight other rows are tried.
+    search : (float, float), optional
+        The first and last column at which the axis may be. By default, the whole detector.
+    angles : path or array, optional
+        Angles to use in place of the data's own, in any form that `open_scan` takes.
+
+    Returns
+    -------
+    float
+        The column, in steps of an eighth of a pixel. The middle of the first pixel is 0.
+
+    Raises
+    ------
+    ArgumentError
+        If the data does not show the column to within a pixel, or shows it outside `search`.
+
+    Examples
+    --------
+    A rod that goes round an axis at column 70:
+
+    >>> degrees = np.arange(180.0)
+    >>> place = 70 + 25 * np.sin(np.radians(degrees + 30))[:, None]
+    >>> sinogram = np.sqrt(np.maximum(20**2 - (np.arange(128) - place) ** 2, 0))
+    >>> dp.tomo.find_center(sinogram, angles=degrees)
+    70.0
     """
-    return float(lazy_center(data, row=row, search=search, angles=angles).compute())
+    return cast(float, lazy_center(data, row=row, search=search, angles=angles))  # see `step`
 
 
 def lazy_center(
@@ -57,94 +85,128 @@ def lazy_center(
     angles: Any = None,
 ) -> Data:
     """`find_center` as a part of a later job."""
-    require_extra("find_center", "tomo", "algotom")
+    require_extra("find_center", "tomo", "scipy")
     given = Sinograms.of(data)
-    *leading, count, width = given.stack.values.shape
-    picks: list[Any] = [size // 2 for size in leading]
-    if leading:
-        middle = picks[-1] if row is None else whole_number(row, "row")
-        if not -leading[-1] <= middle < leading[-1]:
-            raise ArgumentError(f"row {row} is outside the {leading[-1]} rows")
-        middle %= leading[-1]
-        picks[-1] = range(max(0, middle - _ROWS // 2), min(leading[-1], middle + _ROWS // 2 + 1))
-    ends = np.asarray((width // 4, width - 1 - width // 4) if search is None else search)
-    if ends.shape != (2,) or ends.dtype.kind not in "iuf" or not 0 <= ends[0] < ends[1] < width:
+    stack = given.stack
+    if stack.values.ndim == 2:
+        stack, row_groups = stack.each(arrange, [None, 0, 1]), [[0]]
+    else:
+        row_groups = _row_groups(stack.values.shape[-3], row)
+    *leading, _, _, width = stack.values.shape
+    ends = np.asarray((0, width - 1) if search is None else search)
+    if is_pair := (ends.shape == (2,) and ends.dtype.kind in "iuf"):
+        ends = ends.clip(0, width - 1)
+    if not (is_pair and ends[0] < ends[1]):
         raise ArgumentError(f"search is two rising columns from 0 to {width - 1}, not {search!r}")
     degrees = given.degrees(angles)
-    if (span := np.ptp(degrees) * count / (count - 1)) < _LEAST_TURN:
-        raise ArgumentError(f"a centre is found from a half turn, not from {span:.0f} degrees")
-    rows = given.stack.each(select, [*picks, range(count), range(width)])
-    found = Once(_Center(rows, degrees, *ends.tolist()), "finding the centre")
-    history = given.data._step("find_center", row=row, search=search, angles=angles)
-    return Data(found, (), attrs={"columns": width}, _history=history)
+    rows = np.unique(np.concatenate(row_groups))
+    picks = [*(size // 2 for size in leading), simplest(rows)]
+    needed = stack.each(select, [*picks, simplest(opposites(degrees).projections), range(width)])
+    groups = [np.searchsorted(rows, group).tolist() for group in row_groups]
+    found = Cached(_Center(needed, groups, degrees, *ends.tolist()), "finding the centre")
+    return Data(found, (), attrs={"columns": width})._finding("center", found)
 
 
-class _Center(Source):
-    title = "finding the centre"
-    is_costly = True
-
-    def __init__(self, rows: Masked, degrees: NDArray[Any], low: float, high: float) -> None:
-        self.degrees, self.low, self.high = degrees, low, high
-        self.fixed_bytes = 96 * math.prod(rows.values.shape[-2:])
-        follows = [always(range(size)) for size in rows.values.shape]
-        super().__init__((), np.float64, [(source, follows) for source in rows if source])
-
-    def apply(self, box: Box, *blocks: Block) -> Block:
-        from scipy.ndimage import gaussian_filter
-
-        rows = [own for _, own, holes in each_mended(blocks) if not holes.all()]
-        if not rows:
-            raise ArgumentError(f"these rows are wholly masked or not finite; {_ADVICE}")
-        sinogram = _half_turn(np.mean(rows, axis=0), self.degrees)
-        best = self._roughly(gaussian_filter(sinogram, (3, 1)))
-        score = _scorer(gaussian_filter(sinogram, (2, 2)))
-        for step in (1, 0.5, 0.25):
-            while (
-                self.low < best < self.high
-                and (better := min(best, best - step, best + step, key=score)) != best
-            ):
-                best = better
-        if not self.low < best < self.high:
-            raise self._at_limit()
-        return np.array(best, np.float64)
-
-    def _roughly(self, sinogram: Image) -> float:
-        tall, wide = (max(1, size // _COARSE_SIDE) for size in sinogram.shape)
-        count, width = sinogram.shape[0] // tall, sinogram.shape[1] // wide
-        binned = sinogram[: count * tall, : width * wide].reshape(count, tall, width, wide)
-        tried = range(int(self.low // wide), min(width, int(self.high // wide) + 2))
-        score = _scorer(binned.mean(axis=(1, 3)))
-        best = min(tried, key=score)
-        # Scores from all over the detector, since a narrow search has only good ones.
-        usual = np.median([score(at) for at in range(width // 4, width - width // 4, 4)])
-        if not score(best) < _CLEAR * usual:
-            if best in (tried[0], tried[-1]) and score(best) < usual:
-                raise self._at_limit()
-            raise ArgumentError(f"no column stands out as the centre; {_ADVICE}")
-        inside = math.floor(self.low) + 1, math.ceil(self.high) - 1
-        return float(np.clip(best * wide + wide // 2, *inside))
-
-    def _at_limit(self) -> ArgumentError:
-        return ArgumentError(
-            f"the search for the centre ended at its limit, of columns {self.low:g} to "
-            f"{self.high:g}; {_ADVICE}"
+def check_found_center(center: Any, width: int) -> None:
+    """Refuse a lazy centre that was found in data of another width."""
+    if (found_in := center.attrs.get("columns", width)) != width:
+        raise ArgumentError(
+            f"the centre was found among {found_in} columns, but the data now has {width}; find it "
+            "after binning or cropping"
         )
 
 
-def _half_turn(sinogram: Image, degrees: NDArray[Any]) -> Image:
-    """The first half turn, at even steps."""
-    turned, first = np.unique((degrees - degrees.min()) % 360, return_index=True)
-    count = int((turned < 180 - 1e-3).sum())
-    places = np.interp(np.arange(count) * (180 / count), turned, np.arange(len(turned)))
-    below, above = first[np.floor(places).astype(int)], first[np.ceil(places).astype(int)]
-    share = (places % 1).astype(np.float32)[:, None]
-    return sinogram[below] * (1 - share) + sinogram[above] * share
+def centers_of_rows(given: Sinograms, count: int, angles: Any) -> tuple[Floats, Floats]:
+    """Of `count` heights from top to bottom, those that show a centre, and their centres."""
+    stack, degrees = given.stack, given.degrees(angles)
+    *leading, height, _, width = stack.values.shape
+    averaged = min(_AVERAGED_ROWS, max(1, height // (2 * count)))
+    firsts = np.unique((np.arange(count) + 0.5) * (height - averaged + 1) // count).astype(np.intp)
+    rows = simplest((firsts[:, None] + np.arange(averaged)).ravel())
+    picks = [*(size // 2 for size in leading), rows, simplest(opposites(degrees).projections)]
+    found = _RowCenters(stack.each(select, [*picks, range(width)]), averaged, degrees)
+    columns = Data(found, ("row",)).compute()
+    is_found = ~np.isnan(columns)
+    return firsts[is_found] + (averaged - 1) / 2, columns[is_found]
 
 
-def _scorer(sinogram: Image) -> Callable[[float], float]:
-    from algotom.prep.calculation import calculate_center_metric, make_inverse_double_wedge_mask
+def _row_groups(height: int, row: int | None) -> list[list[int]]:
+    """The rows to average for each try."""
+    middle = height // 2 if row is None else whole_number(row, "row")
+    if not -height <= middle < height:
+        raise ArgumentError(f"row {row} is outside the {height} rows")
+    middle %= height
+    first = range(
+        max(0, middle - _AVERAGED_ROWS // 2), min(height, middle + _AVERAGED_ROWS // 2 + 1)
+    )
+    others = dict.fromkeys(int(share * height) for share in _OTHER_HEIGHTS if row is None)
+    return [list(first), *([other] for other in others if other not in first)]
 
-    count, width = sinogram.shape
-    wedge = make_inverse_double_wedge_mask(2 * count, width, width / 4)
-    rest = sinogram, np.fliplr(sinogram), np.flipud(sinogram), wedge
-    return functools.cache(lambda column: float(calculate_center_metric(column, *rest)))
+
+class _Center(Source):
+    """The centre by the first of some `groups` of sinograms that shows one."""
+
+    title = "finding the centre"
+    is_costly = True
+
+    def __init__(
+        self, sinograms: Masked, groups: list[list[int]], degrees: Floats, low: float, high: float
+    ) -> None:
+        """The `sinograms` have only those projections that `opposites(degrees)` lists."""
+        self.groups, self.degrees, self.search = groups, degrees, (low, high)
+        *_, count, width = sinograms.values.shape
+        self.fixed_bytes = _matching_bytes(count, width)
+        follows = [always(range(size)) for size in sinograms.values.shape]
+        super().__init__((), np.float64, [(source, follows) for source in sinograms if source])
+
+    def apply(self, box: Box, *blocks: Block) -> Block:
+        pairing, refusals = opposites(self.degrees), []
+        for group in self.groups:
+            sinogram = _mean_sinogram([block[group[0] : group[-1] + 1] for block in blocks])
+            try:
+                return np.array(matched_center(sinogram, pairing, self.search), np.float64)
+            except NoCenterError as refusal:
+                refusals.append(str(refusal))
+        others = f", and {len(refusals) - 1} other rows give none either" if refusals[1:] else ""
+        raise NoCenterError(
+            f"{refusals[0]}{others}; choose another row= or search=, or look at trial slices"
+        )
+
+
+class _RowCenters(Source):
+    """The centre that each group of `averaged` sinograms shows, or NaN."""
+
+    title = "finding the centres of several rows"
+    is_costly = True
+
+    def __init__(self, sinograms: Masked, averaged: int, degrees: Floats) -> None:
+        self.averaged, self.degrees = averaged, degrees
+        height, count, width = sinograms.values.shape
+        self.fixed_bytes = _matching_bytes(count, width)
+        rows = AxisDependency((0,), partial(members, averaged), averaged)
+        follows = [rows, always(range(count)), always(range(width))]
+        inputs = [(source, follows) for source in sinograms if source]
+        super().__init__((height // averaged,), np.float64, inputs)
+
+    def apply(self, box: Box, *blocks: Block) -> Block:
+        pairing, columns = opposites(self.degrees), np.full(len(box[0]), np.nan)
+        for number in range(len(columns)):
+            rows = slice(number * self.averaged, (number + 1) * self.averaged)
+            with suppress(NoCenterError):
+                columns[number] = matched_center(_mean_sinogram([b[rows] for b in blocks]), pairing)
+        return columns
+
+
+def _matching_bytes(count: int, width: int) -> int:
+    return 48 * (count + 64) * width + (2 << 20)
+
+
+def _mean_sinogram(blocks: Sequence[Block]) -> Floats:
+    """Of (values, mask), with holes bridged. A projection without any value is NaN."""
+    total = np.zeros(blocks[0].shape[1:], np.float32)
+    counts = np.zeros((len(total), 1), np.float32)
+    for _, sinogram, holes in each_mended(blocks):
+        is_measured = ~holes.all(axis=1, keepdims=True)
+        np.add(total, sinogram, out=total, where=is_measured)
+        counts += is_measured
+    return total / np.where(counts > 0, counts, np.float32(np.nan))

@@ -21,32 +21,71 @@ _BALLS = (
     (0.1, -0.1, -0.35, 0.06, -0.7),
 )
 _BEAM_COUNTS, _DARK_COUNTS, _READ_NOISE = 30000, 100, 3
+_ZINGER_SHARE, _ZINGER_COUNTS = 1e-5, 25000
+_DRIFTING_SHARE, _DRIFT = 5e-3, 0.95
 _REFERENCE_FRAMES = 10  # flats, and darks, at each end of the scan
 
 
-def write_phantom(path: Path, shape: tuple[int, int, int], **storage: Any) -> None:
-    """Write a scan whose projections have `shape`. `storage` goes to h5py's `create_dataset`."""
+def write_phantom(
+    path: Path,
+    shape: tuple[int, int, int],
+    *,
+    axis_offset: float = 0,
+    has_artefacts: bool = False,
+    **storage: Any,
+) -> None:
+    """Write a scan whose projections have `shape`. `storage` goes to h5py's `create_dataset`.
+
+    The axis of rotation lies `axis_offset` pixels to the right of the detector's middle. Artefacts
+    are zingers, and pixels whose gain has changed since the flats, which make stripes.
+    """
     count, height, width = shape
     references = [KEYS["darks"]] * _REFERENCE_FRAMES + [KEYS["flats"]] * _REFERENCE_FRAMES
     keys = np.array(references + [KEYS["projections"]] * count + references[::-1], np.int32)
     angles = np.pad(np.linspace(0, 180, count, endpoint=False), len(references), mode="edge")
 
     rng = np.random.default_rng(0)
-    rows = np.linspace(1, -1, height, dtype=np.float32)[:, None] * np.float32(height / width)
+    rows = _heights(height, width)[:, None]
     columns = np.linspace(-1, 1, width, dtype=np.float32)
     gain = rng.normal(1, 0.02, (height, width))
     beam = (_BEAM_COUNTS * gain * np.exp(-0.2 * columns**2 - 0.6 * rows**2)).astype(np.float32)
     dark = rng.normal(_DARK_COUNTS, 5, (height, width)).astype(np.float32)
     dark[rng.random(dark.shape) < 2e-4] = 20000  # hot pixels
+    from_axis = columns - np.float32(axis_offset * _pixel_size(width))
+    drift = np.ones_like(beam)
+    if has_artefacts:
+        drift[rng.random(beam.shape) < _DRIFTING_SHARE] = _DRIFT
 
     with h5py.File(path, "w-") as file:
         images = lay_out(file, keys, angles, (height, width), storage)
         for number, (key, angle) in enumerate(zip(keys, angles, strict=True)):
             photons = beam * (key != KEYS["darks"])
             if key == KEYS["projections"]:
-                photons *= np.exp(-_attenuation(float(angle), rows, columns))
+                photons *= drift * np.exp(-_attenuation(float(angle), rows, from_axis))
             noise = rng.standard_normal(beam.shape, np.float32) * np.sqrt(photons + _READ_NOISE**2)
+            if has_artefacts:
+                hits = rng.integers(noise.size, size=rng.poisson(_ZINGER_SHARE * noise.size))
+                noise.flat[hits] += _ZINGER_COUNTS
             images[number] = np.clip(photons + dark + noise, 0, 65535).astype(np.uint16)
+
+
+def true_slice(shape: tuple[int, int, int], row: int) -> NDArray[np.float32]:
+    """The attenuation of each pixel that `reconstruct` should find in a row of such a scan."""
+    _, height, width = shape
+    places = (np.arange(width) - width // 2) * _pixel_size(width)
+    image, level = np.zeros((width, width), np.float32), _heights(height, width)[row]
+    for x, y, ball_height, radius, attenuation in _BALLS:
+        squared = (places - x) ** 2 + (places[:, None] + y) ** 2 + (level - ball_height) ** 2
+        image[squared < radius**2] += attenuation * _pixel_size(width)
+    return image
+
+
+def _pixel_size(width: int) -> float:
+    return 2 / max(1, width - 1)
+
+
+def _heights(height: int, width: int) -> NDArray[np.float32]:
+    return np.linspace(1, -1, height, dtype=np.float32) * np.float32(height / width)
 
 
 def _attenuation(degrees: float, rows: NDArray[Any], columns: NDArray[Any]) -> NDArray[Any]:

@@ -1,37 +1,30 @@
-"""What the steps on whole sinograms share: their axes, their angles and their holes."""
+"""What the steps on whole sinograms share: their axes and their angles."""
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from daskproc.data import Data, as_data
+from daskproc.data import as_data, units_of
 from daskproc.errors import ArgumentError, ArgumentTypeError
-from daskproc.ops.masks import Masked
 from daskproc.readers.nexus import IMAGE_KEY
-from daskproc.readers.nexus.tomography import degrees_in
-from daskproc.sources import Block, Follow, Source, always, arrange, same
-from daskproc.tomo.scan import given_angles
+from daskproc.readers.nexus.tomography import degrees_in, is_spacing
+from daskproc.tomo.angles import Angles, given_angles
+from daskproc.tomo.images import Images
 
-Image = NDArray[np.float32]
+# A smaller span may as well be a few turns in radians, which are seldom round numbers.
+_LEAST_DEGREES, _LEAST_ROUND_DEGREES = 89, 30
+# In degrees: a half turn and a whole turn, each divided in the golden ratio.
+_GOLDEN_STEPS = np.array([111.24612, 68.75388, 222.49224, 137.50776])
 
 
-@dataclass(frozen=True)
-class Sinograms:
+class Sinograms(Images):
     """Data, and the order of its axes that puts (angle, x) last."""
-
-    data: Data
-    order: tuple[int, ...]
 
     @classmethod
     def of(cls, a: Any) -> Sinograms:
-        if hasattr(a, "flats"):
-            raise ArgumentTypeError("this is a whole scan; give it to tomo.normalize first")
         data = as_data(a)
         if data.dtype.kind not in "iuf" or data.ndim < 2 or not data.size:
             raise ArgumentTypeError(
@@ -50,19 +43,14 @@ class Sinograms:
         last = [data.dims.index(str(dim)) for dim in (*sinogram - image, *sinogram & image)]
         return cls(data, (*(axis for axis in range(data.ndim) if axis not in last), *last))
 
-    @property
-    def dims(self) -> tuple[str, ...]:
-        return tuple(self.data.dims[axis] for axis in self.order)
-
-    @property
-    def stack(self) -> Masked:
-        return self.data._masked.each(arrange, self.order)
-
     def degrees(self, given: Any) -> NDArray[np.float64]:
-        """Angles without units are radians if they span no more than a turn of those."""
+        """The `given` angles, or else the data's own."""
         dim, count = self.dims[-2], self.data.shape[self.order[-2]]
-        angles = self.data._coords.get(dim) if given is None else given_angles(given)
-        if angles is None:
+        if given is not None:
+            angles = given_angles(given)
+        elif dim in self.data._coords and not is_spacing(self.data._coords[dim]):
+            angles = Angles(self.data._coords[dim].values, units_of(self.data._coords[dim]))
+        else:
             raise ArgumentError(f"the data has no angles along {dim!r}; give them with angles=")
         values = angles.values.astype(float)
         if values.shape != (count,) or not np.isfinite(values).all() or not np.ptp(values):
@@ -72,39 +60,31 @@ class Sinograms:
                 f"{np.max(values, initial=-np.inf):g}"
             )
         if not angles.units:
-            return np.degrees(values) if np.ptp(values) < 2.05 * np.pi else values
+            return _without_units(values)
         if (factor := degrees_in(angles.units)) is None:
             raise ArgumentError(f"the angles are in {angles.units!r}, not in degrees or radians")
         return values * factor
 
 
-def whole_sinograms(stack: Masked, first: int = 0) -> list[tuple[Source, list[Follow]]]:
-    """The inputs of a source whose axes from `first` on begin with the stack's leading ones."""
-    *leading, angles, width = stack.values.shape
-    follows = [same(first + axis) for axis in range(len(leading))]
-    follows += [always(range(angles)), always(range(width))]
-    return [(source, follows) for source in stack if source]
-
-
-def each_mended(blocks: Sequence[Block]) -> Iterator[tuple[tuple[int, ...], Image, Any]]:
-    """The index of each sinogram of (values, mask), a copy without holes, and where those were.
-
-    Holes are masked or not finite. One that is nothing but holes becomes NaN.
-    """
-    for index in itertools.product(*map(range, blocks[0].shape[:-2])):
-        with np.errstate(over="ignore"):
-            sinogram = np.array(blocks[0][index], np.float32, order="C")
-        holes = ~np.isfinite(sinogram)
-        if blocks[1:]:
-            holes |= blocks[1][index]
-        if holes.any():
-            _bridge(sinogram, holes)
-            _bridge(sinogram.T, np.isnan(sinogram.T))
-        yield index, sinogram, holes
-
-
-def _bridge(rows: Image, holes: NDArray[np.bool_]) -> None:
-    """Draw a straight line across the holes of each row."""
-    for at in np.flatnonzero(holes.any(axis=1)):
-        lost, known = np.flatnonzero(holes[at]), np.flatnonzero(~holes[at])
-        rows[at, lost] = np.interp(lost, known, rows[at, known]) if known.size else np.nan
+def _without_units(angles: NDArray[np.float64]) -> NDArray[np.float64]:
+    """In degrees. They are taken as radians or as degrees only if that alone makes them a scan."""
+    span, step = float(np.ptp(angles)), float(np.median(np.abs(np.diff(angles))))
+    if span < 2.05 * np.pi:
+        return np.degrees(angles)
+    # Many turns in radians span as much as one in degrees, but then pi shows in them.
+    half_turns = np.array([span, span + step]) / np.pi
+    is_round = np.allclose(angles * 100, np.round(angles * 100), rtol=0, atol=0.01)
+    ends_at_pi = np.allclose(np.abs(half_turns - half_turns.round()).min(), 0, atol=2e-5)
+    has_golden_step = np.isclose(step, np.radians(_GOLDEN_STEPS), rtol=1e-4).any()
+    could_be_radians = span < _LEAST_ROUND_DEGREES or (
+        not is_round and (span < _LEAST_DEGREES or ends_at_pi or has_golden_step)
+    )
+    # An encoder's counts or millidegrees would be many turns, in large steps.
+    is_too_large = span > 3600 and step > 20 and np.abs(step - _GOLDEN_STEPS).min() > 0.1
+    if could_be_radians or is_too_large:
+        raise ArgumentError(
+            f"the angles run from {angles.min():g} to {angles.max():g} and have no unit, so it "
+            "cannot be told whether they are degrees or radians; give it, as in "
+            "angles=(values, 'radians') or (values, 'degrees')"
+        )
+    return angles

@@ -6,42 +6,83 @@ import math
 from collections.abc import Mapping
 from functools import partial
 from numbers import Real
-from typing import Any
+from typing import Any, TypeVar, cast
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from daskproc.data import Data, as_data
 from daskproc.errors import ArgumentError, ArgumentTypeError
 from daskproc.functions.filters import median_filter
 from daskproc.ops.masks import Masked
 from daskproc.patterns import AxisName, by_axis, whole_number
-from daskproc.sources import elementwise
+from daskproc.sources import Cached, arrange, elementwise
+from daskproc.steps import step
 from daskproc.tomo.scan import Scan
 
+ScanOrArrayT = TypeVar("ScanOrArrayT", bound=Scan | Data | ArrayLike)
 
-def remove_zingers(data: Any, threshold: float, *, size: int | Mapping[AxisName, int] = 3) -> Any:
-    """Replace, lazily, each pixel that exceeds the median of its window by over `threshold`.
 
-    data: projections, or a `Scan`, whose flats and darks are then treated alike.
-    threshold: in the units of the data. The dtype stays as it is.
-    size: an odd number of neighbouring projections, or a dict with one for each of some axes:
-        `{"y": 3, "x": 3}` looks within a projection. Windows are mirrored at the ends.
+@step(scan="each")
+def remove_zingers(
+    data: ScanOrArrayT,
+    threshold: float,
+    *,
+    size: int | Mapping[AxisName, int] = 3,
+    relative: bool = False,
+    two_sided: bool = False,
+    mode: str = "mirror",
+) -> ScanOrArrayT:
+    """Remove zingers, the bright spots that stray X-rays leave in single images.
+
+    Each pixel that exceeds the median of its window by more than `threshold` is replaced with that
+    median.
+
+    Parameters
+    ----------
+    data : Scan, Data or array
+        A stack of projections, or a whole scan, whose flats and darks are then treated alike.
+    threshold : float
+        How far above the median a pixel may be, in the units of the data.
+    size : int or dict, default 3
+        The window's length, which must be odd. A number counts neighbouring projections. A dict
+        has a length for each of some axes, so `{"y": 3, "x": 3}` looks within one projection.
+    relative : bool, default False
+        The threshold counts standard deviations of the whole stack, which takes a pass over it.
+    two_sided : bool, default False
+        Also replace the pixels that are as far below the median.
+    mode : str, default "mirror"
+        What lies beyond the ends, as for `median_filter`. With "reflect" or "nearest", a zinger at
+        an end is its own neighbour.
+
+    Returns
+    -------
+    Scan, Data or array
+        The cleaned images, with the dtype and the kind of `data`.
+
+    Other Parameters
+    ----------------
+    sweep
+
+    Examples
+    --------
+    >>> projections = np.full((5, 4, 4), 100, "uint16")
+    >>> projections[2, 1, 1] = 9000
+    >>> int(dp.tomo.remove_zingers(projections, threshold=500).max())
+    100
     """
-    if isinstance(data, Scan):
-        stacks = (data.projections, data.flats, data.darks)
-        projections, flats, darks = (remove_zingers(own, threshold, size=size) for own in stacks)
-        return Scan(projections, flats, darks, data.times)
-    data = as_data(data)
-    if data.dtype.kind not in "iuf":
-        raise ArgumentTypeError(f"zingers are found among real numbers, not {data.dtype}")
+    given = as_data(data)
+    if given.dtype.kind not in "iuf":
+        raise ArgumentTypeError(f"zingers are found among real numbers, not {given.dtype}")
     if not isinstance(threshold, Real) or not 0 <= threshold < math.inf:
         raise ArgumentError(f"threshold is a number from 0 up, not {threshold!r}")
-    # With "reflect", a zinger at an end would be its own neighbour.
-    medians = median_filter(data, _window(data, size), mode="mirror")._source
-    cleaned = elementwise(partial(_despeckled, threshold), [data._source, medians], data.dtype, 10)
-    history = data._step("remove_zingers", threshold=threshold, size=size)
-    return data._with(Masked(cleaned, data._mask), history)
+    medians = median_filter(given, _window(given, size), mode=mode)._source
+    operands = [given._source, medians]
+    if relative and given.size:
+        spread = Cached(given.std()._masked.filled(np.nan, float), "the standard deviation")
+        operands.append(arrange(spread, [None] * given.ndim))
+    cleaned = elementwise(partial(_despeckled, threshold, two_sided), operands, given.dtype, 10)
+    return cast(ScanOrArrayT, given._with(Masked(cleaned, given._mask_source)))
 
 
 def _window(data: Data, size: Any) -> dict[int, int]:
@@ -61,9 +102,15 @@ def _window(data: Data, size: Any) -> dict[int, int]:
     return lengths
 
 
-def _despeckled(threshold: float, values: NDArray[Any], medians: NDArray[Any]) -> NDArray[Any]:
+def _despeckled(
+    threshold: float, two_sided: bool, values: NDArray[Any], medians: NDArray[Any], unit: Any = None
+) -> NDArray[Any]:
+    """`unit` is what the threshold counts, as an array of one element."""
     result = values.copy()
-    np.copyto(result, medians, where=_lowered(values, threshold) > medians)
+    amount = threshold if unit is None else threshold * np.nan_to_num(unit).item()
+    np.copyto(result, medians, where=_lowered(values, amount) > medians)
+    if two_sided:
+        np.copyto(result, medians, where=_lowered(medians, amount) > values)
     return result
 
 

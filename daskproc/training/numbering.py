@@ -19,11 +19,11 @@ Shape = tuple[int, ...]
 
 
 class Spots(NamedTuple):
-    """Some patches, with a row for each."""
+    """The places of some patches. Each array has a row for each patch."""
 
     scans: Ids
     corners: Ids  # (patches, axes)
-    flips: NDArray[np.bool_]  # the same
+    flips: NDArray[np.bool_]  # (patches, axes)
 
     def at(self, rows: Any) -> Spots:
         return Spots(self.scans[rows], self.corners[rows], self.flips[rows])
@@ -31,7 +31,8 @@ class Spots(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Numbering:
-    """Corners on a stride, in C order, scan after scan; or random draws of those."""
+    """Numbers patches whose corners lie on a stride, in C order, scan after scan,
+    or draws of them."""
 
     shapes: Sequence[Shape]
     size: Shape  # 1 along the axes that are dropped
@@ -39,7 +40,7 @@ class Numbering:
     draws: int | None = None
     seed: int = 0
     flipped: Shape = ()  # the axes along which a draw may be flipped
-    kept: Ids | range | None = None  # some of the numbers
+    kept: Ids | range | None = None  # the numbers that a filter or a slice has kept
 
     @cached_property
     def _counts(self) -> Ids:
@@ -47,7 +48,7 @@ class Numbering:
 
     @cached_property
     def _starts(self) -> Ids:
-        totals = [math.prod(own) for own in self._counts.tolist()]
+        totals = [math.prod(counts) for counts in self._counts.tolist()]
         if sum(totals) >= 1 << 63:
             raise ArgumentError(f"{sum(totals)} patches are more than can be numbered")
         return np.cumsum([0, *totals])

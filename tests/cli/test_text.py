@@ -47,11 +47,13 @@ def test_a_name_stays_text_in_errors_warnings_and_displays():
     with pytest.warns(UserWarning, match="left out") as caught:
         warn(f"{NAME} is left out")
     data = dp.open("a.h5")
-    os.mkdir(NAME)
-    with dp.records.Writer(f"{NAME}/r") as writer:
-        writer.write({"a": 1})
-    for shown in (error.value, caught[0].message, data, data._repr_html_(), writer):
+    for shown in (error.value, caught[0].message, data, data._repr_html_()):
         assert_plain(str(shown))
+    if sys.platform != "win32":  # where no folder can have this name
+        os.mkdir(NAME)
+        with dp.records.Writer(f"{NAME}/r") as writer:
+            writer.write({"a": 1})
+        assert_plain(str(writer))
 
 
 def test_warnings_point_at_the_callers_line(tmp_path):
@@ -97,6 +99,8 @@ def test_any_writer_is_made_plain_in_any_encoding(monkeypatch):
     ids=lambda text: text[:30],
 )
 def test_a_mistake_gets_one_short_line(command, message):
+    if "~" in command and sys.platform == "win32":
+        pytest.skip("Windows has no list of home folders that Python could look a user up in")
     done = cli_here(*command.split())
     (line,) = done.stderr.splitlines()
     assert done.returncode

@@ -53,7 +53,7 @@ def started(*command, cwd, env=None, path=()):
         text=True,
         start_new_session=True,
         # A test runner in the background has SIGINT ignored, and its children would inherit that.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=None if sys.platform == "win32" else _heed_interrupts,
     )
     with job:
         try:
@@ -62,6 +62,10 @@ def started(*command, cwd, env=None, path=()):
             for process in family(job) if job.poll() is None else ():
                 with suppress(psutil.NoSuchProcess):
                     process.kill()
+
+
+def _heed_interrupts():
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def run(*command, cwd, env=None, timeout=300):
@@ -82,8 +86,8 @@ def is_gone(process):
         return True
 
 
-def wait_until(condition, seconds=120):
+def wait_until(condition, seconds=120, pause=0.02):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, f"still not so after {seconds} s"
-        time.sleep(0.02)
+        time.sleep(pause)

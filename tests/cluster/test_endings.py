@@ -33,6 +33,37 @@ def test_a_command_under_mpi(phantom, tmp_path, ranks, flags, env, message):
     assert not list(tmp_path.iterdir())
 
 
+def test_a_rank_that_never_joins_ends_the_job(tmp_path):
+    (tmp_path / "job.py").write_text(
+        """
+import os, time
+
+if os.environ["PMI_RANK"] == "2":
+    time.sleep(600)
+import daskproc as dp
+
+with dp.scheduler("mpi", timeout=1):
+    print("ran")
+"""
+    )
+    done = run(*mpiexec(3), sys.executable, "job.py", cwd=tmp_path, timeout=100)
+    assert done.returncode != 0
+    assert "error: MPI's ranks did not all meet in 1 s" in done.stderr
+    assert "ran" not in done.stdout.split()
+
+
+@pytest.mark.parametrize("task", [0, 3])
+def test_an_srun_that_gives_mpi_no_ranks_is_explained_once(phantom, tmp_path, task):
+    mpiexec(1)  # or skip
+    slurm = {"SLURM_STEP_ID": "0", "SLURM_STEP_NUM_TASKS": "4", "SLURM_PROCID": str(task)}
+    done = run(*DASKPROC, "stats", phantom, "--scheduler", "mpi", cwd=tmp_path, env=slurm)
+    if task:
+        assert (done.returncode, done.stderr) == (0, "")
+    else:
+        (error,) = errors(done)
+        assert "srun --mpi=pmi2" in error
+
+
 def test_local_workers_that_cannot_start(phantom, tmp_path):
     command = [*DASKPROC, "export", phantom, "out", "--scheduler", "local"]
     assert errors(run(*command, cwd=tmp_path, env=BROKEN_WORKERS)) == [

@@ -1,12 +1,11 @@
 """Workers die, and tasks run twice. The result stays the same, and nothing is left behind."""
 
-import os
-import signal
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dask
 import distributed
+import psutil
 import pytest
 from dask.utils import key_split
 
@@ -29,7 +28,7 @@ class Killer(distributed.WorkerPlugin):
                 Path(self.folder, kind).touch(exist_ok=False)
             except FileExistsError:
                 return
-            os.kill(os.getpid(), signal.SIGKILL)
+            psutil.Process().kill()
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """A job fails when its cluster has lost all workers, and waits while they are still to come."""
 
 import os
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -68,23 +69,48 @@ def test_other_clients_go_on_waiting_and_the_cluster_can_be_used_again(cluster):
         assert (theirs.result(), client.submit(abs, -3).result()) == (2, 3)
 
 
-def test_workers_that_are_still_to_come_are_waited_for(cluster):
+def test_workers_that_are_still_to_come_are_waited_for(cluster, caplog):
     resize(cluster, 0)
     with distributed.Client(cluster) as client, dp.scheduler(timeout=0.05):
         future = client.submit(abs, -1)
-        time.sleep(0.5)
+        wait_until(lambda: "waiting for the cluster's first worker" in caplog.text)
+        time.sleep(0.2)
         resize(cluster, 1)
         assert future.result() == 1
 
 
 def test_a_local_cluster_that_has_lost_its_workers(monkeypatch):
-    monkeypatch.setattr(outage, "_watch", shortened(outage._watch))
+    # The block's timeout is also for the start, which needs longer.
+    monkeypatch.setattr(outage, "_Terms", lambda _, may_grow: (0.5, may_grow))
     with dask.config.set(num_workers=1), dp.scheduler("local") as client:
         client.run(lambda dask_worker: dask_worker.close_gracefully(), nanny=True)
         with pytest.raises(dp.DaskprocError, match=LOST):
             dask.delayed(os._exit)(1).compute()
 
 
-def shortened(watch):
-    """The timeout is also for the start, which needs longer."""
-    return lambda client, _, may_grow: watch(client, 0.5, may_grow)
+@pytest.mark.parametrize("by_address", [True, False])
+def test_a_job_is_still_watched_when_an_earlier_one_has_ended(cluster, monkeypatch, by_address):
+    monkeypatch.setattr(outage, "_LOCAL_SECONDS", 0.5)
+    monkeypatch.setattr(outage, "_REMOTE_SECONDS", 0.5)
+    began = [threading.Event(), threading.Event()]
+
+    def first_report(*_):
+        began[0].set()
+        if began[1].is_set():
+            raise InterruptedError
+
+    def start(report):
+        return thread.submit((dp.from_array(slow_job()) + 1).compute, report=report)
+
+    with (
+        ThreadPoolExecutor(2) as thread,
+        distributed.Client(cluster.scheduler_address if by_address else cluster),
+    ):
+        first = start(first_report)
+        assert began[0].wait(60)
+        second = start(lambda *_: began[1].set())
+        with pytest.raises(InterruptedError):
+            first.result(60)
+        resize(cluster, 0)
+        with pytest.raises(dp.DaskprocError, match=LOST):
+            second.result(20)

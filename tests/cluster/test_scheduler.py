@@ -12,7 +12,7 @@ import pytest
 import daskproc as dp
 from daskproc import settings
 from daskproc.settings.folders import require_shared
-from tests.support import LOOPBACK
+from tests.support import LOOPBACK, only_on_linux
 
 
 def setting_on_workers(client):
@@ -53,6 +53,7 @@ def test_another_version_on_the_cluster_is_refused(local, monkeypatch):
         dp.scheduler(local.scheduler.address).__enter__()
 
 
+@only_on_linux
 def test_a_folder_that_workers_do_not_share_is_found(local, tmp_path, monkeypatch):
     require_shared(tmp_path / "not/yet/made")
     # Like a node's own /tmp, this path names another folder in each process.
@@ -100,7 +101,7 @@ def test_mistakes_are_named(arguments, message):
 
 def test_without_the_extra_mpi_names_the_install_command(monkeypatch):
     monkeypatch.setitem(sys.modules, "dask_mpi", None)
-    with pytest.raises(dp.DaskprocError, match=r"pip install 'daskproc\[mpi\]'"):
+    with pytest.raises(dp.DaskprocError, match=r'pip install "daskproc\[mpi\]"'):
         dp.scheduler("mpi").__enter__()
 
 

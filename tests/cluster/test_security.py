@@ -16,6 +16,7 @@ from cryptography import x509
 import daskproc as dp
 from daskproc.cluster import tls
 from tests.cluster.doors import assert_closed_to_strangers
+from tests.support import UNDER_WINE
 
 KEY = "distributed.comm.tls.client.key"
 
@@ -26,6 +27,7 @@ def one_worker():
         yield
 
 
+@pytest.mark.skipif(UNDER_WINE, reason="Wine lists no sockets of a process")
 def test_local_turns_strangers_away_and_leaves_no_key(one_worker, tmp_path, monkeypatch):
     monkeypatch.setenv("TMPDIR", str(tmp_path))
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))

@@ -11,13 +11,14 @@ import pytest
 import daskproc as dp
 from tests.cluster import jobs
 from tests.cluster.launch import family, is_gone, mpiexec, run, started, wait_until
+from tests.support import not_on_windows
 
 # Every process of the job imports this. One shard is written, and the others never finish.
 STALL = """
-import os, sys, time
+import fnmatch, os, sys, time
 
 def stall(event, arguments):
-    if event == "os.rename" and str(arguments[1])[:-1].endswith("train.mindrecord"):
+    if event == "os.rename" and fnmatch.fnmatch(arguments[1], "*/train.mindrecord?/data"):
         try:
             os.mkdir("first")
         except FileExistsError:
@@ -35,6 +36,7 @@ def command(where, scan, folder):
     return [*start, *jobs.arguments("export", scan, folder), *flags, "--mode", "resume"]
 
 
+@not_on_windows("signals that one process can send to another")
 @pytest.mark.parametrize(
     ("where", "number", "word"),
     [
@@ -51,10 +53,11 @@ def test_a_stopped_export_resumes(scan, expected, scratch, tmp_path, where, numb
     env |= {"DASK_NUM_WORKERS": "2", "SLURM_CPUS_PER_TASK": "1"}
 
     def first_shard():
-        return next(out.glob(".*/job-*/train.mindrecord?/data"), None)
+        is_done = any(out.glob(".daskproc-saving-*/receipts/*"))
+        return is_done and next(out.glob(".daskproc-saving-*/*/output/train.mindrecord?/data"))
 
     with started(*command(where, scan, out), cwd=tmp_path, env=env, path=[tmp_path]) as job:
-        wait_until(lambda: job.poll() is not None or (stalled.exists() and first_shard()), 300)
+        wait_until(lambda: job.poll() is not None or (stalled.exists() and first_shard()))
         assert job.poll() is None, job.stderr.read()
         processes, kept = family(job), first_shard().stat().st_ino
         if number == signal.SIGINT:  # a terminal signals one group, a batch system every process
@@ -67,7 +70,7 @@ def test_a_stopped_export_resumes(scan, expected, scratch, tmp_path, where, numb
     assert "Traceback" not in stderr
     wait_until(lambda: all(map(is_gone, processes)), 30)
     assert not list(scratch.glob("daskproc-*"))
-    assert not list(out.glob(".*/job-*/.scratch-*"))
+    assert not list(out.glob(".daskproc-saving-*/attempt-*"))
     with pytest.raises(dp.DaskprocError):
         dp.read_records(out / "train.mindrecord")
 

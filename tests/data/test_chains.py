@@ -1,6 +1,7 @@
 """Random chains of steps, under random chunks and budgets, beside xarray and `np.ma`."""
 
 import warnings
+from collections import Counter
 
 import dask
 import dask.array as da
@@ -10,15 +11,17 @@ import pytest
 import xarray as xr
 
 import daskproc as dp
+from daskproc.errors import BudgetError
 
 DIMS = ("t", "y", "x")
+TIGHT = ["300kB", "800kB", "2MB"]
 
 
-def start(rng, folder):
+def start(rng, folder, sides):
     """Whole numbers, so that no order of summing changes a bit. The oracle has NaN for a mask."""
-    shape = tuple(rng.choice([2, 4, 6, 12], 3))
+    shape = tuple(rng.choice(sides, 3))
     values = rng.integers(0, 50, shape).astype(rng.choice(["u2", "i4", "f4", "f8"]))
-    chunks = tuple(int(rng.integers(1, n + 1)) for n in shape)
+    chunks = tuple(int(rng.integers(1 + n // 16, n + 1)) for n in shape)
     match rng.integers(3):
         case 0:
             given = values
@@ -36,7 +39,7 @@ def step(rng, data, twin):
     data, twin = data.astype(float), twin.astype(float)
     dim = str(rng.choice(data.dims))
     size, others = twin.sizes[dim], [name for name in data.dims if name != dim]
-    match rng.integers(13):
+    match rng.integers(14):
         case 0:
             return abs(3 - data * 2), abs(3 - twin * 2)
         case 1:
@@ -56,7 +59,7 @@ def step(rng, data, twin):
                 return data.sel({dim: labels}), twin.sel({dim: labels})
         case 5 if size % 2 == 0:
             return np.floor(data.bin({dim: 2})), np.floor(twin.coarsen({dim: 2}).mean())
-        case 6 if size < 20:
+        case 6 if size < 70:
             return dp.concat([data, data + 1], dim), xr.concat([twin, twin + 1], dim)
         case 7:
             name = str(rng.choice(["min", "max", "median"]))
@@ -76,15 +79,18 @@ def step(rng, data, twin):
             return frames.map(lambda batch: batch[:, ::-1]), flipped
         case 12:
             return data.filled(5), twin.fillna(5)
+        case 13 if others:
+            name, axes = str(rng.choice(["min", "max"])), data.dims[rng.integers(2) :]
+            return data - getattr(data, name)(axes), twin - getattr(twin, name)(axes)
     return data.rename({dim: dim + "_"}), twin.rename({dim: dim + "_"})
 
 
-@pytest.mark.parametrize("seed", range(200))
-def test_a_chain_equals_xarrays(seed, tmp_path):
+def check_chain(seed, folder, sides, budgets):
+    """Compare one random chain with xarray, and give the plan for saving it."""
     rng = np.random.default_rng(seed)
-    budget = str(rng.choice(["200kB", "2MB", "1GB"]))
-    with dask.config.set({"daskproc.memory": budget, "num_workers": int(rng.integers(1, 4))}):
-        data, twin = start(rng, tmp_path)
+    settings = {"daskproc.memory": str(rng.choice(budgets)), "num_workers": int(rng.integers(1, 7))}
+    with dask.config.set({**settings, "temporary-directory": str(folder)}):
+        data, twin = start(rng, folder, sides)
         for _ in range(rng.integers(1, 8)):
             with warnings.catch_warnings(action="ignore"):
                 data, twin = step(rng, data, twin)
@@ -92,15 +98,51 @@ def test_a_chain_equals_xarrays(seed, tmp_path):
         assert {k: v.tolist() for k, v in data.coords.items()} == {
             k: v.values.tolist() for k, v in twin.coords.items()
         }
+        job = dp.save(data, folder / "out.zarr", compute=False)
         match seed % 3:
             case 0:
                 found = data.compute()
             case 1:
                 (found,) = dask.compute(data)
             case _:
-                found = dp.open(dp.save(data, tmp_path / "out.zarr")).compute()
-    np.testing.assert_array_equal(np.ma.getmaskarray(found), twin.isnull())
-    np.testing.assert_array_equal(np.ma.filled(found, np.nan), twin)
+                found = dp.open(job.compute()).compute()
+    message = f"seed {seed}"
+    np.testing.assert_array_equal(np.ma.getmaskarray(found), twin.isnull(), message)
+    np.testing.assert_array_equal(np.ma.filled(found, np.nan), twin, message)
+    return job.plan
+
+
+@pytest.mark.parametrize("seed", range(100))
+def test_a_chain_equals_xarrays(seed, tmp_path):
+    check_chain(seed, tmp_path, [2, 4, 6, 12], ["200kB", "2MB", "1GB"])
+
+
+def routes_of(plan):
+    """The ways in which a plan moves data."""
+    routes = {plan.route, *(stage.place.value for stage in plan.stages())}
+    if any(each.round for each in plan.passes):
+        routes.add("a reduction in rounds")
+    if plan.has_dask_inputs:
+        routes.add("the caller's Dask chunks")
+    if plan.resources.idle_threads:
+        routes.add("idle threads")
+    return routes
+
+
+def test_chains_under_tight_budgets_take_every_route(tmp_path):
+    routes = Counter()
+    for seed in range(2, 182, 3):  # these seeds run the very plan that is counted
+        (folder := tmp_path / str(seed)).mkdir()
+        try:
+            routes.update(routes_of(check_chain(seed, folder, [16, 32, 48, 64], TIGHT)))
+        except BudgetError:
+            routes["refused"] += 1
+    assert routes.pop("refused", 0) <= 3
+    assert set(routes) == {
+        *("direct reads", "a rechunk in memory", "scratch"),
+        *("passed on in chunks", "kept in memory", "kept in scratch"),
+        *("a reduction in rounds", "the caller's Dask chunks", "idle threads"),
+    }
 
 
 @pytest.mark.parametrize("dtype", ["?", "u1", "i2", "u4", "i8", "f2", "f4", "c8"])

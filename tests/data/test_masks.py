@@ -72,3 +72,11 @@ def test_a_mask_for_each_pixel_stays_the_size_of_an_image(tmp_path):
     with dask.config.set({"daskproc.memory": "1MB"}):
         assert (endless + 1)[-1].compute().count() == 12
     assert (dp.from_array(np.ones(3)) + 1).mask is None
+
+
+def test_a_masked_array_on_the_left_keeps_both_masks():
+    left = np.ma.masked_greater(np.arange(5.0), 3)
+    plain = dp.from_array(np.arange(5.0))
+    assert (left + plain).tolist() == [0, 2, 4, 6, None]
+    assert (left + plain.where(plain > 0)).tolist() == [None, 2, 4, 6, None]
+    assert (left == plain.where(plain > 0)).tolist() == [None, True, True, True, None]

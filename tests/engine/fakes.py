@@ -2,6 +2,7 @@
 
 import itertools
 import time
+import uuid
 import weakref
 from collections import Counter
 
@@ -16,9 +17,21 @@ PROJECTIONS = ((4,) * 12, (40,), (64,))
 
 
 class CountingStore:
-    def __init__(self, values, grain):
-        self.values, self.grain, self.shape, self.dtype = values, grain, values.shape, values.dtype
-        self.decoded, self.largest = [], 0
+    """It stands for a file that never changes."""
+
+    files = ()
+
+    def __init__(self, values, storage_chunk):
+        self.values, self.storage_chunk, self.shape, self.dtype = (
+            values,
+            storage_chunk,
+            values.shape,
+            values.dtype,
+        )
+        self.decoded, self.largest, self.name = [], 0, uuid.uuid4().hex
+
+    def __fingerprint__(self):
+        return self.name
 
     def data(self):
         return dp.Data(Stored(self), ("angle", "y", "x", "w")[: len(self.shape)])
@@ -26,7 +39,7 @@ class CountingStore:
     def read(self, box):
         touched = [
             {at // size for at in range(part.start, part.stop, part.step)}
-            for part, size in zip(box, self.grain, strict=True)
+            for part, size in zip(box, self.storage_chunk, strict=True)
         ]
         assert all(touched)
         self.decoded.extend(itertools.product(*touched))

@@ -1,38 +1,19 @@
-"""A plan's memory is an upper bound on what its job really takes."""
+"""Freed blocks are used again, or a job would take more than its plan says."""
 
-import json
 import sys
 
 import pytest
 
-from tests.engine.peaks import JOBS
 from tests.support import ROOT, python
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's VmHWM")
 
-
-@pytest.fixture(scope="module")
-def peaks(tmp_path_factory):
-    done = python("-m", "tests.engine.peaks", tmp_path_factory.mktemp("peaks"), cwd=ROOT)
-    assert done.returncode == 0, done.stderr
-    return json.loads(done.stdout)
-
-
-@pytest.mark.parametrize("kind", JOBS)
-def test_the_resident_peak_is_under_the_plans_figure(peaks, kind):
-    measured, planned, plan = peaks[kind]
-    assert 1 << 20 < measured <= planned <= 96 << 20, plan
-
-
-def test_the_jobs_have_every_kind_of_stage(peaks):
-    plans = "".join(plan for *_, plan in peaks.values())
-    assert all(kind in plans for kind in ("in chunks", "in memory", "in scratch"))
-
-
 GROWING_BLOCKS = """
 import numpy as np, daskproc as dp
 from pathlib import Path
-from tests.engine.peaks import resident
+
+def resident(key):
+    return int(Path("/proc/self/status").read_text().split(f"{key}:")[1].split()[0]) << 10
 
 def run(*sizes):
     def work(frame):

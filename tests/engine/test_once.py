@@ -10,7 +10,7 @@ import pytest
 import daskproc as dp
 from daskproc.samplers import Random
 from tests.engine.fakes import CUBE, Counted, CountingStore
-from tests.support import nothing_computed
+from tests.support import not_on_windows, nothing_computed
 
 VALUES = CUBE.astype("f4")
 
@@ -103,15 +103,17 @@ def test_flats_and_limits_are_computed_once_and_kept():
 
 def test_a_part_of_the_flats_is_made_until_all_of_them_would_cost_less():
     flats = CountingStore(CUBE[:9], (1, 1, 64))
-    raw = dp.tomo.Scan(dp.from_array(CUBE // 2), flats.data(), dp.from_array(CUBE[:1] * 0))
+    darks = CountingStore(CUBE[:1] * 0, (1, 1, 64))
+    raw = dp.tomo.Scan(dp.from_array(CUBE // 2), flats.data(), darks.data())
     sinograms = dp.tomo.normalize(raw).frames("sinogram")
     sinograms[0]
-    assert len(flats.decoded) == 9
+    assert len(flats.decoded) == 9 * 40 + 9  # the check for a beam looks at every row
     for number in range(120):
         sinograms[number % 40]
-    assert len(flats.decoded) <= 2 * 9 * 40
+    assert len(flats.decoded) <= 3 * 9 * 40
 
 
+@not_on_windows("fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_child_reads_after_its_parent_has(tmp_path):
     np.save(tmp_path / "a.npy", VALUES)
@@ -120,7 +122,8 @@ def test_a_forked_child_reads_after_its_parent_has(tmp_path):
 
     def child():
         assert (data.frames("projection")[1] == VALUES[1]).all()
-        assert data.array.max().compute() == VALUES.max()
+        assert data.max().compute(scheduler="threads") == VALUES.max()
+        assert dp.save(data, tmp_path / "b.zarr").exists()
 
     process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
     process.start()
@@ -131,9 +134,19 @@ def test_a_forked_child_reads_after_its_parent_has(tmp_path):
 def test_the_readmes_job_reads_its_sample_once(tmp_path):
     with h5py.File(tmp_path / "scan.h5", "w") as file:
         for name, count in [("data", 400), ("data_white", 4), ("data_dark", 4)]:
-            file.create_dataset(f"exchange/{name}", data=np.ones((count, 128, 256), "u2"))
+            file[f"exchange/{name}"] = np.full((count, 128, 256), name != "data_dark", "u2")
     frames = dp.tomo.normalize(dp.tomo.open_scan(tmp_path / "scan.h5")).frames("projection")
     fields = {"image": frames, "quartiles": frames.percentile([25, 50, 75]).T}
     job = dp.write_records(tmp_path / "x", fields, sampler=Random(num_samples=40), compute=False)
-    assert (job.plan.read_bytes, job.plan.scratch_bytes) == (48 * 128 * 256 * 2, 0)
+    # The check for a beam reads every fourth column of the 8 flats and darks again.
+    assert (job.plan.read_bytes, job.plan.scratch_bytes) == ((48 + 2) * 128 * 256 * 2, 0)
     assert len(job.compute()) == 40
+
+
+def test_a_kept_value_as_large_as_a_detector_is_whole():
+    from daskproc.sources import Cached, Memory
+
+    values = np.random.default_rng(0).random((1100, 2000), "f4").T
+    kept = Cached(Memory(values), "the flat field").keep(values)
+    np.testing.assert_array_equal(kept, values, strict=True)
+    assert not np.shares_memory(kept, values)

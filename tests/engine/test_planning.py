@@ -68,7 +68,8 @@ def test_the_plan_tells_what_is_read(scratch, tmp_path):
 def test_a_dry_run_prints_the_plan_and_writes_nothing(phantom, tmp_path, command, out):
     words = command, phantom, tmp_path / out, "--normalize", "--clip", "1,99", "--dry-run"
     text = cli_here(*words).stdout
-    assert all(fact in text for fact in ("flat field", "limits", "bytes read", "scratch", "peak"))
+    for fact in ("flat field", "limits", "bytes read", "scratch", "peak"):
+        assert fact in text
     facts = json.loads(cli_here(*words, "--json").stdout)
     assert 0 < facts["peak_bytes"] <= facts["budget_bytes"]
     assert facts["read_bytes"] >= 2 * 60 * 24 * 40 * 2
@@ -113,6 +114,9 @@ def test_two_streams_are_read_in_step():
             for n, store in enumerate(stores)
         )
         total = (one + other).frames("projection").map(abs, halo={0: 1})
-        assert str(total.frames("projection")._job).count("passed on in chunks") == 2
+        assert (
+            str(total.frames("projection")._planned(is_open=False)).count("passed on in chunks")
+            == 2
+        )
         total.compute()
     assert abs(np.cumsum(2 * np.array(order) - 1)).max() < 12

@@ -57,7 +57,7 @@ def test_any_selection_in_any_pattern(scratch, draws):
 
 
 @pytest.mark.parametrize(
-    ("grain", "memory", "route"),
+    ("storage_chunk", "memory", "route"),
     [
         ((1, 1, 1), "200kB", "direct reads"),
         ((8, 1, 64), "200kB", "direct reads"),
@@ -66,8 +66,8 @@ def test_any_selection_in_any_pattern(scratch, draws):
         ((7, 16, 16), "200kB", "scratch"),
     ],
 )
-def test_a_change_of_pattern_decodes_once(scratch, grain, memory, route):
-    store = CountingStore(CUBE, grain)
+def test_a_change_of_pattern_decodes_once(scratch, storage_chunk, memory, route):
+    store = CountingStore(CUBE, storage_chunk)
     with dask.config.set({"daskproc.memory": memory, "num_workers": 2}):
         frames = store.data().frames("sinogram")
     assert (frames.plan.route, frames.plan.scratch_bytes) == (

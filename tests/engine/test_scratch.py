@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import dask
 import dask.array as da
 import numpy as np
+import psutil
 import pytest
 from dask.callbacks import Callback
 from distributed import Client, LocalCluster
@@ -18,7 +19,7 @@ from distributed import Client, LocalCluster
 import daskproc as dp
 from daskproc.engine import costs
 from tests.engine.fakes import CUBE, PROJECTIONS, Census, leftovers, wait_until
-from tests.support import LOOPBACK, ROOT
+from tests.support import LOOPBACK, ROOT, not_on_windows
 
 
 def sinograms(array=None):
@@ -62,8 +63,8 @@ def test_removed_after_a_failure_whose_traceback_is_kept(scratch, when):
     assert not leftovers(scratch)
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
-def test_removed_after_a_signal(scratch, number):
+@pytest.mark.parametrize("is_killed", [pytest.param(False, marks=not_on_windows("signals")), True])
+def test_removed_after_a_signal(scratch, is_killed):
     script = f"""
 import signal, time, dask, dask.array as da, daskproc as dp
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -73,7 +74,7 @@ dp.from_array(slow).frames(dp.Pattern(0)).array.sum().compute()
 """
     with subprocess.Popen([sys.executable, "-c", script], stderr=subprocess.DEVNULL) as job:
         wait_until(lambda: list(scratch.glob("*/*")))
-        job.send_signal(number)
+        job.kill() if is_killed else job.send_signal(signal.SIGINT)
     assert job.returncode != 0
     wait_until(lambda: not leftovers(scratch), 5)
 
@@ -103,8 +104,8 @@ def test_masks_survive(scratch):
     np.testing.assert_array_equal(result.filled(0), masked.filled(0))
 
 
-def test_many_small_tiles_take_two_trips(scratch, monkeypatch):
-    monkeypatch.setattr(costs, "_FEW_TILES", 100)
+def test_many_small_overlaps_take_two_trips(scratch, monkeypatch):
+    monkeypatch.setattr(costs, "_FEW_OVERLAPS", 100)
     values = np.arange(100 * 100 * 4.0).reshape(100, 100, 4)
     with dask.config.set({"daskproc.memory": "40kB", "num_workers": 2}):
         frames = dp.from_array(da.from_array(values, (1, 100, 4))).frames("sinogram")
@@ -124,7 +125,7 @@ def test_on_a_cluster(scratch, tmp_path, monkeypatch):
     def die_once(block, mark, block_id=None):
         if sum(block_id) == 5 and not mark.exists():
             mark.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+            psutil.Process().kill()
         return block
 
     monkeypatch.setenv("PYTHONPATH", str(ROOT))

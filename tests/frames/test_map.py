@@ -167,7 +167,6 @@ def test_an_exception_keeps_its_type_and_names_the_frames(asked, error, where):
         (abs, {"pad_value": 1}, "needs pad_mode='constant'"),
         (abs, {"sweep": {"size": 3}}, "list of values"),
         (abs, {"sweep": {"size": [3]}, "size": 5}, "both given and swept"),
-        (abs, {"mask": da.ones(3)}, "by position"),
     ],
 )
 def test_bad_functions_and_arguments(function, options, message):

@@ -83,11 +83,11 @@ def test_halos_and_tiles(draws):
     mode = draw(st.sampled_from(MODES))
     size = draw(st.sampled_from(["single", "multiple", 1, 2, 3, 9]))
     split = draw(st.dictionaries(st.sampled_from(core), st.integers(2, 5), max_size=2))
-    own = [halos[slices[0]] if slices else (0, 0), *(halos[axis] for axis in core)]
+    widths_of_batch = [halos[slices[0]] if slices else (0, 0), *(halos[axis] for axis in core)]
     keeps_halo = draw(st.booleans())
 
     def smooth(batch):
-        widths = own[-batch.ndim :]
+        widths = widths_of_batch[-batch.ndim :]
         return np.pad(stencil(batch, widths), widths) if keeps_halo else stencil(batch, widths)
 
     with workers(draw):

@@ -70,13 +70,15 @@ def test_chunks_hold_whole_frames_and_whole_batches_within_the_budget(draws):
     shape = tuple(draw(st.lists(st.integers(1, 300), min_size=2, max_size=4)))
     order, count = draw(st.permutations(range(len(shape)))), draw(st.integers(1, len(shape) - 1))
     core, slices = tuple(sorted(order[:count])), tuple(order[count:])
-    grain = tuple(draw(st.integers(1, size)) for size in shape)
+    storage_chunk = tuple(draw(st.integers(1, size)) for size in shape)
     resources = Resources(
         2 ** draw(st.integers(16, 34)), *draw(st.tuples(*[st.integers(1, 9)] * 2))
     )
     size = draw(st.none() | st.integers(1, 20))
     try:
-        plan = choose_chunks(Layout(shape, 4, grain, 4), core, resources, slices, Batching(size))
+        plan = choose_chunks(
+            Layout(shape, 4, storage_chunk, 4), core, resources, slices, Batching(size)
+        )
     except BudgetError:
         frames = min(size or 1, shape[slices[-1]])
         least = 4 * frames * math.prod(shape[axis] for axis in core) * resources.threads

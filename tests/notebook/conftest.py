@@ -7,5 +7,5 @@ from daskproc.backends import binning, tally
 def engine(request, monkeypatch):
     """Each way to tally. Small inputs would otherwise never reach the kernel."""
     if request.param == "kernel":
-        monkeypatch.setattr(tally, "SMALL_JOB", -1)
-        monkeypatch.setattr(binning, "SMALL_JOB", -1)
+        for module in (tally, binning):
+            monkeypatch.setattr(module, "is_kernel_job", lambda size: True)

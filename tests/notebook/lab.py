@@ -11,8 +11,9 @@ from contextlib import contextmanager
 
 from selenium import webdriver
 from selenium.common.exceptions import NoSuchElementException, StaleElementReferenceException
+from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.common.by import By
-from selenium.webdriver.support.ui import WebDriverWait
+from selenium.webdriver.support.ui import Select, WebDriverWait
 
 PATIENCE = 180
 SETTINGS = {
@@ -25,7 +26,7 @@ class Lab:
     def __init__(self, browser, address):
         self.browser, self._address = browser, address
 
-    def run_notebook(self, name):
+    def open_notebook(self, name):
         self.browser.get(self._address.replace("?", f"lab/tree/{name}?reset&"))
         self.until(
             lambda: self.browser.execute_script(
@@ -33,7 +34,30 @@ class Lab:
                 "return sessionContext?.session?.kernel?.status === 'idle'"
             )
         )
+
+    def run_notebook(self, name):
+        self.open_notebook(name)
         self.command("notebook:run-all-cells")
+
+    def start_cell(self, code):
+        """Run `code` in the notebook's first cell, in place of what that held."""
+        self.browser.execute_script(
+            "const { content } = window.jupyterapp.shell.currentWidget;"
+            "content.activeCellIndex = 0;"
+            "content.activeCell.model.outputs.clear();"
+            "content.activeCell.model.sharedModel.setSource(arguments[0]);"
+            "window.cellRun = window.jupyterapp.commands.execute('notebook:run-cell')",
+            code,
+        )
+
+    def run_cell(self, code):
+        self.start_cell(code)
+        self.browser.execute_async_script("window.cellRun.finally(arguments[0])")
+        assert "Traceback" not in self.page(), self.page()
+
+    def explore(self, code):
+        self.run_cell(code)
+        self.until(lambda: self.find(".picture svg"))
 
     def command(self, name, **arguments):
         script = "window.jupyterapp.commands.execute(arguments[0], arguments[1])"
@@ -62,10 +86,31 @@ class Lab:
         """An element of the explorer."""
         return self.browser.find_element(By.CSS_SELECTOR, f".dp-explorer {selector}")
 
+    def find_all(self, selector):
+        return self.browser.find_elements(By.CSS_SELECTOR, f".dp-explorer :is({selector})")
+
+    def text(self, selector):
+        """The text of an element of the explorer, which may be drawn anew at any moment."""
+        script = "return document.querySelector(arguments[0])?.textContent ?? ''"
+        return self.browser.execute_script(script, f".dp-explorer {selector}")
+
+    def mouse(self, selector, x=0, y=0):
+        """Actions that begin this many pixels from the middle of an element of the explorer."""
+        element = self.find(selector)
+        self.browser.execute_script("arguments[0].scrollIntoView({block: 'center'})", element)
+        return ActionChains(self.browser, 0).move_to_element_with_offset(element, x, y)
+
+    def type(self, selector, text):
+        self.find(selector).send_keys(Keys.CONTROL + "a" + Keys.NULL, text, Keys.ENTER)
+
+    def choose_pattern(self, name):
+        Select(self.find(".pattern")).select_by_visible_text(name)
+
 
 @contextmanager
 def jupyterlab(folder):
-    with _server(folder) as address, _chromium() as browser:
+    with _server(folder) as address, chromium() as browser:
+        browser.set_script_timeout(PATIENCE)
         yield Lab(browser, address)
 
 
@@ -101,7 +146,7 @@ def _server(folder):
         server.wait(PATIENCE)
 
 
-def _chromium():
+def chromium():
     options = webdriver.ChromeOptions()
     for flag in (
         "--headless",

@@ -36,6 +36,8 @@ def things(tmp_path_factory):
         "data": data,
         "frames": frames,
         "plan": frames.plan,
+        "scan": dp.tomo.Scan(data, data[:1], data[:0]),
+        "job": dp.save(data, path.with_name("a.zarr"), compute=False),
         "sampler": dp.samplers.Distributed(2, 0, child=dp.samplers.Random()),
         "records": dp.write_records(path, {"image": frames}),
         "stats": dp.stats(data, bins=5),
@@ -50,7 +52,7 @@ def test_showing_computes_nothing_and_sets_no_opaque_colour(things):
     for kind, thing in things.items():
         with nothing_computed():
             page, plain = Page(thing._repr_html_()), repr(thing)
-        assert page.tags <= {"div", "table", "tr", "th", "td", "span", "svg", "path"}, kind
+        assert page.tags <= {"div", "table", "tr", "th", "td", "span", "img"}, kind
         assert " object at 0x" not in plain, kind
         for style in page.styles:
             name, _, value = style.partition(":")

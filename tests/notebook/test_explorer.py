@@ -5,6 +5,7 @@ import json
 import threading
 from base64 import b64decode
 
+import cftime
 import dask
 import dask.array as da
 import numpy as np
@@ -37,7 +38,7 @@ def pixels(explorer):
 
 
 def statistics(explorer):
-    return dict(explorer._drawing["statistics"])
+    return {name: " | ".join(values) for name, *values in explorer._drawing["statistics"]}
 
 
 def say(explorer, message):
@@ -57,9 +58,9 @@ def test_patterns_frames_and_labels(explore):
     explorer = explore(dp.from_array(values, dims="tyx", coords={"t": [0.5, 1.5]}), frame=-1)
     assert (explorer.pattern, explorer._drawing["place"]) == ("projection", "t[1] = 1.5")
     assert statistics(explorer)["mean"] == "17.5"
-    assert explorer._drawing["histogram"] == {"counts": [1] * 12, "range": [11.5, 23.5]}
+    assert explorer._drawing["histogram"] == {"counts": [[1] * 12], "range": [11.5, 23.5]}
     explorer.pattern = "sinogram"
-    assert (explorer.frame, pixels(explorer).shape) == (0, (2, 4, 3))
+    assert (explorer.frame, pixels(explorer).shape) == (1, (2, 4, 3))
     explorer.pattern = "spectrum"
     explorer.frame = 4
     assert explorer._drawing["least"] == values[1, 1].tolist()
@@ -105,8 +106,9 @@ def test_a_large_frame_is_sent_small_and_keeps_its_faults(explore):
         np.array([1, np.nan, np.inf]),
     ],
 )
-def test_awkward_data_is_drawn_from_valid_json(values, explore):
-    explorer = settled(explore(values))
+@pytest.mark.parametrize("log", [False, True])
+def test_awkward_data_is_drawn_from_valid_json(values, log, explore):
+    explorer = settled(explore(values, log=log))
     assert explorer.error == ""
     assert "error" not in explorer._plot
     json.dumps([explorer._drawing, explorer._plot], allow_nan=False)
@@ -192,6 +194,7 @@ def test_frames_and_differences(explore):
         (np.ones((0, 2)), {}, "no frames"),
         (np.ones((2, 2)), {"pattern": "sinogram"}, "choose from: image, spectrum"),
         (np.ones((2, 2)), {"contrast": (1, 101)}, "0 to 100"),
+        (np.ones((2, 2)), {"labels": ("a", "b")}, "one for beside"),
         (np.ones((2, 2)), {"frame": 0.5}, "whole number"),
     ],
 )
@@ -227,7 +230,7 @@ def test_two_arrays_share_a_slider_and_a_scale(explore):
     values = np.arange(24).reshape(2, 3, 4)
     explorer = explore(values, beside=values + 100, frame=1, contrast=(0, 100))
     assert (explorer._drawing["limits"], statistics(explorer)["min"]) == ([12, 123], "12 | 112")
-    assert say(explorer, {"point": [0, 1]})[0]["value"].endswith(": 13 | 113")
+    assert say(explorer, {"point": [0, 1]})[0]["value"].endswith(": 13 (data), 113 (beside)")
     with pytest.raises(dp.DaskprocError, match="axes differ"):
         dp.explore(values, beside=values[1:])
 
@@ -254,3 +257,54 @@ def test_ticks_stand_at_the_coordinates_values(explore, values):
         wanted = np.interp(places, np.arange(120), values)
         assert len(set(labels)) > 2
         np.testing.assert_allclose(np.array(labels, float), wanted, 0, np.ptp(values) / 1e4)
+
+
+def test_the_still_picture_has_both_arrays_in_the_explorers_colours(explore, monkeypatch):
+    figures = []
+    monkeypatch.setattr(widget, "still_page", lambda figure, *_: figures.append(figure))
+    monkeypatch.setattr("IPython.display.display", lambda *_, **__: None)
+    values = np.arange(12.0).reshape(3, 4)
+    options = {"labels": ("a", "b"), "contrast": (0, 100), "colormap": "magma", "log": True}
+    explore(values, beside=10 * values, **options)._ipython_display_()
+    for axes, label, last in zip(figures[0].axes, "ab", (11, 110), strict=False):
+        image = axes.images[0]
+        assert (axes.get_title(), image.get_array()[-1, -1]) == (label, last)
+        assert (image.get_cmap().name, image.norm(110**0.5)) == ("magma", pytest.approx(0.5))
+
+
+def test_a_zoom_chooses_the_frame_of_the_next_pattern_and_is_kept(explore):
+    explorer = explore(noise(6, 40, 50), frame=5)
+    explorer._window = [[2, 8], [10, 20]]
+    explorer.pattern = "sinogram"
+    assert (explorer.frame, explorer._drawing["window"]) == (5, [[0, 6], [10, 20]])
+    explorer.frame = 30
+    explorer.pattern = "projection"
+    assert (explorer.frame, explorer._drawing["window"]) == (5, [[0, 40], [10, 20]])
+
+
+@pytest.mark.parametrize(
+    ("values", "texts"),
+    [
+        (np.array(["2001-01-31", "2001-02-01"], "M8[ns]"), ["2001-01-31", "2001-02-01"]),
+        (
+            np.array(["2001-01-31", "2001-01-31T06"], "M8[s]"),
+            ["2001-01-31 00:00", "2001-01-31 06:00"],
+        ),
+        (np.array(["NaT", "2001-01-31T06:00:00.25"], "M8[ns]"), ["NaT", "2001-01-31 06:00:00.250"]),
+        (np.array([0, 90], "m8[m]").astype("m8[ns]"), ["0 minutes", "90 minutes"]),
+        (
+            [cftime.Datetime360Day(2095, 2, 30, hour) for hour in (0, 12)],
+            ["2095-02-30 00:00:00", "2095-02-30 12:00:00"],
+        ),
+    ],
+)
+def test_times_are_written_as_precisely_as_they_need(explore, values, texts):
+    data = dp.from_array(noise(2, 3), dims=("time", "x"), coords={"time": values})
+    assert [text for _, text in explore(data)._drawing["ticks"][0][0]] == texts
+    axis = data.frames(dp.Pattern("time")).plot().axes[0].xaxis
+    assert [label.get_text() for label in axis.get_ticklabels()] == texts
+
+
+def test_a_scan_that_is_binned_one_way_keeps_its_shape(explore, phantom):
+    projections = dp.tomo.open_scan(phantom, pixel_size=(0.65, "um")).projections
+    assert explore(projections.bin(y=4))._drawing["aspect"] == pytest.approx(24 / 40)

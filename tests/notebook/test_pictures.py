@@ -2,6 +2,7 @@ import io
 
 import numpy as np
 import pytest
+import xarray
 from PIL import Image
 
 import daskproc as dp
@@ -44,5 +45,29 @@ def test_a_volume_is_refused():
 
 def test_a_missing_extra_is_named(monkeypatch):
     monkeypatch.setattr("daskproc.errors.find_spec", lambda _: None)
-    with pytest.raises(ImportError, match=r"pip install 'daskproc\[notebook\]'"):
+    with pytest.raises(ImportError, match=r'pip install "daskproc\[notebook\]"'):
         dp.explore(np.ones(3))
+
+
+def drawn(values, coords=None, units=None, dims=("y", "x")):
+    """The height over the width of the picture, and the heading above it."""
+    labels = {
+        dim: (dim, coords[dim], {"units": (units or {}).get(dim, "")}) for dim in coords or {}
+    }
+    data = dp.from_array(xarray.DataArray(values, dims=dims, coords=labels))
+    figure = data.frames(dp.Pattern((0, 1))).plot()
+    figure.draw_without_rendering()
+    box = figure.axes[0].get_window_extent()
+    return pytest.approx(box.height / box.width), figure.get_suptitle().partition("\n")[2]
+
+
+def test_a_picture_is_true_to_its_coordinates_or_says_that_it_is_not():
+    values, steps = np.ones((10, 100)), {"y": np.arange(10) * -3.0, "x": np.arange(100) * 0.5}
+    assert drawn(values) == (0.1, "")
+    assert drawn(values, steps) == (0.6, "")
+    assert drawn(values, steps | {"x": steps["x"] / 1000}, {"y": "micron", "x": "mm"}) == (0.6, "")
+    assert drawn(values, steps, {"y": "degrees_north", "x": "degrees_east"}) == (0.6, "")
+    assert drawn(values, steps, {"y": "s", "x": "Hz"}) == (0.25, "height stretched 2.5 times")
+    assert drawn(np.ones((640, 2))) == (2, "width stretched 160 times")
+    uneven = steps | {"y": np.r_[:9, 27.0]}
+    assert drawn(values, uneven) == (0.6, "uneven steps of y are drawn evenly")

@@ -4,6 +4,7 @@ import time
 
 import dask
 import dask.array as da
+import numpy as np
 import pytest
 from distributed import Client
 
@@ -46,11 +47,25 @@ def test_a_terminal_gets_a_bar_and_a_pipe_nothing(scheduler, monkeypatch, tmp_pa
 
 def test_a_notebook_gets_a_bar_that_is_emptied(scheduler, monkeypatch):
     shown = []
-    monkeypatch.setattr(progress, "_in_notebook", lambda: True)
+    monkeypatch.setattr(progress, "in_notebook", lambda: True)
     monkeypatch.setattr("IPython.display.display", lambda page, **_: shown.append(page))
     assert dp.stats(slow()).mean == 1
     assert "<progress" in shown[0]["text/html"]
     assert shown[-1] == {"text/plain": ""}
+
+
+def test_a_terminal_gets_its_bar_while_the_first_task_runs(scheduler, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", Terminal())
+
+    def wait_for_the_bar(block):
+        deadline = time.monotonic() + 60
+        while "statistics" not in sys.stderr.getvalue():
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
+        return block
+
+    blocks = da.from_array([1.0]).map_blocks(wait_for_the_bar, meta=np.ones(0))
+    assert dp.stats(blocks).mean == 1
 
 
 def test_an_error_in_a_task_comes_through(scheduler, monkeypatch):

@@ -1,10 +1,20 @@
+from importlib.util import find_spec
+
 import dask
 import pytest
+
+from tests.support import need
 
 
 @pytest.fixture(autouse=True)
 def _needs_a_device(opencl):
     pass
+
+
+@pytest.fixture
+def whole_install():
+    """Lazy arrays need all of daskproc's dependencies, which `make check-gpu` may lack."""
+    need(find_spec("h5py"), "daskproc's other dependencies are not installed")
 
 
 @pytest.fixture(params=["cpu", "gpu"])

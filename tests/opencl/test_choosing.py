@@ -14,7 +14,7 @@ from daskproc.backends import GPU_JOB, BackendChoice
 from daskproc.backends.sorting import SortingBackend
 from tests.opencl.faults import wrong_when
 from tests.percentiles.samples import sample
-from tests.support import cli, python
+from tests.support import cli, need, not_on_windows, python
 
 MEDIAN = "import daskproc as dp; print(dp.median([1.0, 5.0, 3.0], backend='opencl'))"
 NO_PYOPENCL = "import sys; sys.modules['pyopencl'] = None; "
@@ -80,7 +80,7 @@ def host_calls(afresh, monkeypatch):
         monkeypatch.setattr(tuning, "best_time", best_time)
         monkeypatch.setattr(dask.system, "CPU_COUNT", cores)
         monkeypatch.setattr(auto, "process_slot", lambda: 0)
-        monkeypatch.setattr("daskproc.backends._Patient", lambda _: CountingHost())
+        monkeypatch.setattr("daskproc.backends.simd.backend.NumbaBackend", CountingHost)
         tile = sample("any bits", (rows, 21), "u1")
         with dask.config.set({"daskproc.opencl.kernels": "gpu", "daskproc.opencl.device": number}):
             backend = BackendChoice("auto", GPU_JOB).resolve(tile.dtype)
@@ -135,7 +135,7 @@ def test_without_pyopencl_auto_works_and_opencl_names_the_extra():
     environment = {**os.environ, "DASK_DASKPROC__OPENCL__DEVICE": "gpu"}
     done = python("-c", NO_PYOPENCL + script + MEDIAN, env=environment)
     assert done.stdout == "True\n"
-    assert "pip install 'daskproc[opencl]'" in done.stderr.splitlines()[-1]
+    assert 'pip install "daskproc[opencl]"' in done.stderr.splitlines()[-1]
 
 
 def test_without_a_driver_the_error_says_what_to_install(monkeypatch):
@@ -146,6 +146,7 @@ def test_without_a_driver_the_error_says_what_to_install(monkeypatch):
         device_for("any")
 
 
+@not_on_windows("fork")
 def test_it_runs_without_a_home_and_a_forked_child_is_told_why_it_cannot(tmp_path):
     (tmp_path / "home").write_text("a file, so that nothing can be written under it")
     environment = {k: v for k, v in os.environ.items() if "CACHE" not in k}
@@ -159,6 +160,7 @@ def test_it_runs_without_a_home_and_a_forked_child_is_told_why_it_cannot(tmp_pat
 
 
 def test_workers_spread_over_equal_devices_and_a_dead_ones_place_is_taken(tmp_path):
+    need("Portable" in device_for(None).platform, "the device is not PoCL's")
     script = (
         "from daskproc.backends.opencl.devices import candidates; "
         "print(candidates('portable computing')[0].number, flush=True); input()"

@@ -60,7 +60,7 @@ def test_percentile5_of_complex_columns(kernels):
 @pytest.mark.parametrize(
     ("dtype", "kernel"), [("u2", "count_digits"), (">f4", "count_digits"), ("f8", "sieve")]
 )
-def test_a_whole_array_in_many_chunks(kernels, launches, dtype, kernel):
+def test_a_whole_array_in_many_chunks(whole_install, kernels, launches, dtype, kernel):
     a = sample("bell", (40, 30_000), np.dtype(dtype).newbyteorder("=")).astype(dtype)
     with dask.config.set({"daskproc.memory": "16MiB"}):
         lazy = dp.percentile(da.from_array(a, (7, 20_000)), Q, method="lower", backend="opencl")
@@ -69,7 +69,7 @@ def test_a_whole_array_in_many_chunks(kernels, launches, dtype, kernel):
     assert kernel in launches
 
 
-def test_tasks_carry_the_settings_and_nothing_of_opencl(launches):
+def test_tasks_carry_the_settings_and_nothing_of_opencl(whole_install, launches):
     a = sample("bell", (20, 1000), "f4")
     with dask.config.set({"daskproc.opencl.kernels": "gpu"}):
         lazy = dp.median(da.from_array(a, (5, -1)), 1, backend="opencl")

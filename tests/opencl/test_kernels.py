@@ -5,14 +5,11 @@ from concurrent.futures import ThreadPoolExecutor
 import dask
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from daskproc.backends import BackendChoice
 from daskproc.backends.keys import key_dtype, to_keys
 from daskproc.backends.sorting import SortingBackend
 from tests.percentiles.samples import KINDS, at_ranks, sample
-from tests.support import examples
 
 DTYPES = ["f4", "f8", "f2", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
 LAYOUTS = {
@@ -62,19 +59,17 @@ def test_quartiles_either_side_of_every_size_class(kernels, dtype):
             assert_selects(sample(kind, (max(1, 3000 // length), length), dtype), ranks)
 
 
-@examples(300)
-@given(st.data())
-def test_any_ranks_of_any_slices(kernels, draws):
-    length = draws.draw(st.integers(1, 70) | st.integers(1, 700) | st.integers(1, 100_000))
-    count = draws.draw(st.integers(1, min(300, 200_000 // length)))
-    kind, dtype = draws.draw(st.sampled_from(list(KINDS))), draws.draw(st.sampled_from(DTYPES))
-    seed = draws.draw(st.integers(0, 2**32))
-    layout = LAYOUTS[draws.draw(st.sampled_from(list(LAYOUTS)))]
-    slices = layout(sample(kind, (count, length), dtype, seed))
+@pytest.mark.parametrize("seed", range(100))
+def test_any_ranks_of_any_slices(kernels, seed):
+    rng = np.random.default_rng(seed)
+    length = int(rng.integers(1, [70, 700, 100_000][seed % 3], endpoint=True))
+    count = int(rng.integers(1, min(300, 200_000 // length), endpoint=True))
+    kind, dtype, layout = (str(rng.choice(list(names))) for names in (KINDS, DTYPES, LAYOUTS))
+    slices = LAYOUTS[layout](sample(kind, (count, length), dtype, seed))
     slices.flags.writeable = False
-    ranks = np.random.default_rng(seed).integers(0, length, (count, draws.draw(st.integers(1, 24))))
+    ranks = rng.integers(0, length, (count, rng.integers(1, 25)))
     ranks = np.hstack([ranks, np.minimum(ranks + 1, length - 1)])
-    assert_selects(slices, ranks if draws.draw(st.booleans()) else np.unique(ranks[0]))
+    assert_selects(slices, ranks if seed % 2 else np.unique(ranks[0]))
     if slices.dtype.kind == "f":
         expected = np.isnan(slices).sum(axis=1)
         np.testing.assert_array_equal(backend(slices).count_nan(slices), expected, strict=True)

@@ -23,7 +23,7 @@ def test_no_kernel_has_a_race():
         done = simulate(width)
         assert (done.returncode, done.stderr) == (0, ""), f"{width} bytes: {done.stderr}"
         launched |= set(done.stdout.split())
-    source = "".join(path.read_text() for path in (ROOT / "kernels").glob("[gw]*/*.cl"))
+    source = "".join(path.read_text() for path in (ROOT / "daskproc/kernels").glob("[gw]*/*.cl"))
     assert launched == set(re.findall(r"__kernel void (\w+)", source))
 
 

@@ -82,6 +82,7 @@ def test_an_operation_that_fails_gives_its_memory_back(small_device, monkeypatch
     np.testing.assert_array_equal(found, np.median(rows, 1))
 
 
+@pytest.mark.thorough
 def test_damage_to_pocls_cache_costs_a_compile(tmp_path):
     def run(cache):
         job = "import daskproc as dp; print(dp.median([1.0, 5.0, 3.0], backend='opencl'))"

@@ -4,13 +4,14 @@ import ctypes
 import mmap
 import sys
 import warnings
+from unittest import mock
 
 import numpy as np
 
 import daskproc as dp
-from daskproc.backends import windows
 from daskproc.backends.keys import to_keys
 from daskproc.backends.masks import SharedMask
+from daskproc.backends.simd import gridding
 from daskproc.backends.simd.backend import NumbaBackend
 from daskproc.backends.simd.target import target
 from daskproc.backends.sorting import SortingBackend
@@ -76,12 +77,23 @@ def check_functions(values):
             (dp.nanmedian, 0),
             (dp.grouped_percentile, 50, np.arange(len(values)) % 2, 0),
         ]:
-            ours, plain = (function(given, *arguments, backend=b) for b in ("numba", "auto"))
+            plain = function(given, *arguments)
+            with mock.patch("daskproc.backends.KERNEL_JOB", 0):
+                ours = function(given, *arguments, backend="numba")
             np.testing.assert_array_equal(np.ma.filled(ours, 0), np.ma.filled(plain, 0))
 
 
+def check_gridding(room):
+    """Lines that run into each corner of the grid, as near to its edges as they may."""
+    lines, steps = np.ones((4, 33), "c8"), np.array([(1, 1), (1, -1), (-1, 1), (-1, -1)]) * 0.75
+    for grid in against_each_fence(room, (65, 2 * 65), "f4"):
+        grid[...] = 0
+        gridding.spread(lines, steps, (32, 32), grid.view("c8"))
+        wanted = lines.size * gridding.response(np.zeros(1)) ** 2
+        np.testing.assert_allclose(grid.view("c8").sum(), wanted, rtol=1e-3)
+
+
 def main(dtypes):
-    windows._WORTH_UNROLLING = 0
     warnings.simplefilter("ignore", RuntimeWarning)
     room, backends = fenced_room(), (NumbaBackend(), SortingBackend())
     for dtype in dtypes:
@@ -95,6 +107,10 @@ def main(dtypes):
             check_counting(*backends, values)
         for values in against_each_fence(room, (62, 101), dtype):
             check_functions(values)
+    check_gridding(room)
+    for values in against_each_fence(room, (62, 101), "u1"):
+        plain = dp.median_filter(values, 12)
+        np.testing.assert_array_equal(dp.median_filter(values, 12, backend="numba"), plain)
     print(target().name)
 
 

@@ -1,7 +1,6 @@
 """Data that is hard for a selection kernel."""
 
 import numpy as np
-from hypothesis import strategies as st
 
 DTYPES = ["f4", "f8", "f2", "i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8"]
 
@@ -69,6 +68,7 @@ def at_ranks(slices, ranks):
 
 def chunkings(shape):
     """Any chunks for `shape`, empty ones included."""
+    from hypothesis import strategies as st
 
     def for_axis(length):
         cuts = st.lists(st.integers(0, length), max_size=3)

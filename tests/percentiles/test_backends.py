@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from daskproc.backends.keys import to_keys
 from daskproc.backends.masks import SharedMask
-from daskproc.backends.simd import backend, partition, radix, sampling, search
+from daskproc.backends.simd import partition, radix, sampling, search, thinning
 from daskproc.backends.simd.backend import NumbaBackend
 from daskproc.backends.simd.networks import comparisons
 from daskproc.backends.sorting import SortingBackend
@@ -68,11 +68,18 @@ def test_deep_stacks(dtype):
     for kind in KINDS:
         for depth, pixels in [(1, 64), (2, 65), (97, 131), (258, 64), (1031, 77)]:
             stack = sample(kind, (depth, pixels), dtype).T
-            own = rng.integers(0, depth, (pixels, 1))
+            pixel_ranks = rng.integers(0, depth, (pixels, 1))
             for ranks in (
                 np.unique([0, (depth - 1) // 2, depth // 2, depth - 1]),
                 np.unique(np.array([1, 2, 3, depth - 2]).clip(0, depth - 1)),
-                np.hstack([own, own * 0, own + (own % 2) * (own < depth - 1), own // 2]),
+                np.hstack(
+                    [
+                        pixel_ranks,
+                        pixel_ranks * 0,
+                        pixel_ranks + (pixel_ranks % 2) * (pixel_ranks < depth - 1),
+                        pixel_ranks // 2,
+                    ]
+                ),
             ):
                 found = radix.select(stack, ranks, radix.ways(ranks, depth))
                 assert found.tobytes() == SortingBackend().select(stack, ranks).tobytes()
@@ -111,15 +118,22 @@ def test_one_pass_settles_frames_of_counts(dtype):
 
 
 @pytest.mark.parametrize("dtype", ["u2", "f4", "f8"])
-def test_ordinary_frames_need_no_fallback(dtype, monkeypatch):
+def test_ordinary_frames_need_no_fallback(dtype):
     """A fallback would hide a pass that keeps the wrong keys."""
     frames = np.random.default_rng(0).normal(3e4, 4e3, (2, 300001)).astype(dtype)
-    thin, outcomes = backend.thinning.select, []
-    monkeypatch.setattr(
-        backend.thinning, "select", lambda *given: outcomes.append(thin(*given)) or outcomes[-1]
-    )
-    assert_selects(frames, np.arange(5) * 75000)
-    assert [is_found.all() for _, is_found in outcomes] == [True]
+    for wanted in ([150_000], np.arange(5) * 75000, [0, 7, 8, 3000, 3001, 3005, 290_000, 300_000]):
+        ranks = np.tile(wanted, (2, 1))
+        found, outcomes = thinning.select(frames, ranks, None, None, stops_at_ties=True)
+        assert outcomes.tolist() == [thinning.FOUND] * 2
+        np.testing.assert_array_equal(found, at_ranks(frames, ranks), strict=True)
+
+
+@pytest.mark.parametrize("dtype", ["u2", "f4"])
+def test_frames_with_ties_among_others(dtype):
+    rng = np.random.default_rng(0)
+    frames = rng.normal(3e4, 4e3, (5, 70001)).astype(dtype)
+    frames[1], frames[3, ::2] = rng.poisson(0.3, 70001), 3e4
+    assert_selects(frames, np.arange(5) * 17500)
 
 
 @pytest.mark.parametrize("dtype", ["u1", "u2", "f4", "f8"])

@@ -12,7 +12,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import daskproc as dp
-from daskproc.functions import percentiles as api
 from daskproc.ops.percentiles.request import METHODS
 from tests.percentiles.samples import DTYPES, KINDS, chunkings, sample
 from tests.support import examples, nothing_computed
@@ -221,7 +220,7 @@ def test_data_accepts_axis_names():
 @pytest.mark.parametrize("axis", [None, 0, 2, (1, 2)])
 def test_large_arrays_are_shared_among_threads(monkeypatch, axis):
     monkeypatch.setattr("daskproc.ops.threads._WORTH_THREADS", 1)
-    monkeypatch.setattr(api, "_LONGEST_SLICE", 10_000)
+    monkeypatch.setattr("daskproc.ops.percentiles.block._LONGEST_COPIED", 10_000)
     monkeypatch.setattr("daskproc.sources.reduced._LARGE_SLICE_BYTES", 40_000)
     values = sample("bell", (300, 41, 70), "f4")
     tasks = []
@@ -280,3 +279,14 @@ def test_percentile5(dtype, columns):
 def test_percentile5_checks_its_columns(columns, error):
     with pytest.raises(error, match="column range"):
         dp.percentile5(np.ones((2, 4), "f4"), columns)
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("dtype", ["f4", "u2"])
+def test_one_long_slice_is_shared_among_threads(monkeypatch, dtype, kind):
+    monkeypatch.setattr("daskproc.ops.threads._WORTH_THREADS", 1)
+    monkeypatch.setattr("daskproc.backends.simd.thinning._LEAST_SHARED", 1)
+    values, q = sample(kind, (200_003,), dtype), [0, 2, 25, 50, 90, 100]
+    with dask.config.set(num_workers=5):
+        found = dp.nanpercentile(values, q, method="lower", backend="numba")
+    np.testing.assert_array_equal(found, np.nanpercentile(values, q, method="lower"))

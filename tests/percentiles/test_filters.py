@@ -59,7 +59,7 @@ def test_any_window_in_any_chunks(seed):
     ("size", "dtype"), [(3, "u2"), ((4, 3), "f4"), (9, "f4"), ((1, 21), "u2"), ((45, 40), "f4")]
 )
 def test_each_kernel_equals_scipy(monkeypatch, size, dtype, mode):
-    monkeypatch.setattr("daskproc.backends.windows._WORTH_UNROLLING", 0)
+    monkeypatch.setattr("daskproc.backends.KERNEL_JOB", 0)
     rng = np.random.default_rng(0)
     values = image(rng, (50, 2100 if size == 3 else 131), dtype)
     found = dp.median_filter(values, size, mode=mode, cval=3, backend="numba")
@@ -92,7 +92,7 @@ def test_windows_with_two_axes_over_several_tiles(shape, size, dtype):
 
 @pytest.mark.parametrize("dtype", ["u2", "f4"])
 def test_a_small_window_with_nothing_left(monkeypatch, dtype):
-    monkeypatch.setattr("daskproc.backends.windows._WORTH_UNROLLING", 0)
+    monkeypatch.setattr("daskproc.backends.KERNEL_JOB", 0)
     values = np.ma.masked_array(image(np.random.default_rng(0), (50, 131), dtype), False)
     values[20:24, -3:] = np.ma.masked
     size = 3 if dtype == "u2" else (4, 3)
@@ -102,7 +102,7 @@ def test_a_small_window_with_nothing_left(monkeypatch, dtype):
 
 
 def test_nan_is_left_out_and_complex_numbers_count_by_amplitude(monkeypatch):
-    monkeypatch.setattr("daskproc.backends.windows._WORTH_UNROLLING", 0)
+    monkeypatch.setattr("daskproc.backends.KERNEL_JOB", 0)
     values = image(np.random.default_rng(0), (20, 200), "f4") - 2
     values[5, 100] = values[9:14, 190:] = np.nan
     wanted = by_hand(values, 50, (4, 3), "reflect")
@@ -164,3 +164,22 @@ def test_rolling_equals_pandas(seed):
 def test_a_bad_argument_is_named(call, message):
     with pytest.raises(dp.DaskprocError, match=message):
         call(np.ones((4, 5), "u1"))
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "dtype"),
+    [
+        ((40, 600), (11, 13), "u1"),
+        ((300, 9), (255, 2), "i1"),
+        ((2, 20, 30, 2), (1, 5, 140, 1), "i1"),
+        ((3, 4), (255, 255), "u1"),
+        ((30, 30), (12, 12), "?"),
+    ],
+)
+def test_large_windows_of_bytes(shape, size, dtype):
+    rng = np.random.default_rng(0)
+    values = rng.integers(0, 2 if dtype == "?" else 256, shape).astype(dtype)
+    for q, hidden in ((50, 0), (0, 0), (100, 0), (30, 0.2)):
+        given = np.ma.masked_array(values, rng.random(shape) < hidden)
+        found = dp.percentile_filter(given, q, size, backend="numba").astype(float).filled(np.nan)
+        assert_array_equal(found, by_hand(given.astype(float).filled(np.nan), q, size, "reflect"))

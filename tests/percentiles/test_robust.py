@@ -49,19 +49,20 @@ def test_the_mad_of_awkward_stacks_has_scipys_bits(kind, depth):
     values[abs(values) > 1e37] *= 1e-3  # SciPy's mean of two would overflow
     values[:, :100][np.random.default_rng(0).random((depth, 100)) < np.arange(100) / 90] = np.nan
     centre = np.nanmedian(values, axis=0)
-    wanted = [stats.median_abs_deviation(own[own == own]) for own in values.T]
+    wanted = [stats.median_abs_deviation(column[column == column]) for column in values.T]
     found = dp.mad(values, 0, backend="numba")
     assert_array_equal(found, np.where(np.isfinite(centre), wanted, np.nan))
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_sigma_clipping_equals_astropys(seed, way):
+    sides = [{}, {"sigma_lower": 5, "sigma_upper": 1.5}, {"sigma_lower": 1, "sigma_upper": np.inf}]
     values, lazy, axis = noisy(seed)
     options = {
         "sigma": 2.5,
         "maxiters": [1, 3, None][seed % 3],
         "stdfunc": ["std", "mad_std"][seed // 6],
-    }
+    } | sides[seed // 2 % 3]
     wanted = sigma_clipped_stats(values, axis=axis, **options)
     for a, backend in ((values, "numba"), (values, "auto"), (lazy, "auto")):
         found = dask.compute(*dp.sigma_clipped_stats(a, axis, backend=backend, **options))

@@ -122,7 +122,7 @@ def test_equal_stems_get_their_folders_names(home):
         (home / name).parent.mkdir(exist_ok=True)
         shutil.copy("a.nxs", name)
     batch = dp.run("recon.yaml", [*names, "./a.nxs"], "out", dry_run=True)
-    assert [own.folder.name for own in batch] == ["mon_s", "tue_s", "t_nxs", "t_h5", "a"]
+    assert [result.folder.name for result in batch] == ["mon_s", "tue_s", "t_nxs", "t_h5", "a"]
 
 
 @pytest.mark.parametrize(
@@ -220,7 +220,6 @@ def test_so_does_that_of_a_script(steps):
         lambda s: tomo.normalize(tomo.Scan(s.projections, s.flats[:3], s.darks)),
         lambda s: tomo.normalize(tomo.Scan(s.projections, s.flats, s.projections)),
         lambda s: tomo.normalize(tomo.open_scan("a.nxs", np.full((8, 64), 9000))),
-        lambda s: s.flats,
     ],
 )
 def test_a_history_that_lacks_something_gives_no_pipeline(steps):

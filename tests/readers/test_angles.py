@@ -3,6 +3,8 @@ import pytest
 from daskproc.errors import ReadError
 from daskproc.readers.angles import read_angles
 
+ANGLES = list(enumerate([-1.5, 0.25, 2, 3.75]))
+
 
 def read(tmp_path, text):
     (tmp_path / "angles.txt").write_bytes(text.encode())
@@ -25,6 +27,16 @@ def read(tmp_path, text):
         "0 -1.5\n1 0.25\n2 2\n3 3.75\n",
         '"Frame";"Theta";"Time"\n7;-1,5;9\n8;0,25;3\n;;\n9;2;4\n10;3,75;1\n',
         "file,angle\na_1.tif,-1.5\na_2.tif,0.25\na_3.tif,2\na_4.tif,3.75\n",
+        'note,angle,n\nbeam steady,-1.5,1\n"lost, then back",0.25,\n,2,3\nrun #2,3.75,4\n',
+        "time,protocol,Theta\n" + "".join(f"2024-01-02 10:00:0{n},7,{a}\n" for n, a in ANGLES),
+        "time\tangle_set\tangle\n" + "".join(f"10:00:0{n}\t{n}\t{a}\n" for n, a in ANGLES),
+        "Rotation scan\n# n  time  angle (deg)\n" + "".join(f"{n} 1:0{n} {a}\n" for n, a in ANGLES),
+        "".join(f"2024-01-02T10:00:0{n}Z;{a};{'ok ' * n}\n" for n, a in ANGLES),
+        "| n | angle |\n|---|---|\n" + "".join(f"| {n} | {a} |\n" for n, a in ANGLES),
+        "Angle, deg\n-1,5\n0,25\n2,0\n3,75\n",
+        "Rotation scan;bone\nExposure;0,1\nn;angle\n-;(deg)\n0;-1,5\n1;0,25\n2;2\n3;3,75\n",
+        "Rotation scan\n-1.5\n0.25\n2\n3.75\n",
+        "".join(f"frame {n}: angle = {a} deg\n" for n, a in ANGLES),
     ],
 )
 def test_the_same_angles_however_they_are_written(tmp_path, text):
@@ -47,7 +59,10 @@ def test_a_heading_gives_the_units(tmp_path, heading, units):
         ("angle\nNaN\n1\n2\n", "line 2"),
         ("2.O\n3\n4\n", "line 1"),
         ("frame,angle\n0,1.5-\n1,0.5\n2,1.5\n", "line 2"),
-        ("frame,angle\n0,\n1,\n2,\n", "no angles beside them"),
+        ("frame,angle\n0,\n1,\n2,\n", "line 2"),
+        ("frame,angle\n0,\n1,30.5\n2,61\n", "line 2"),
+        ("frame,angle\n0,0,5\n1,1,5\n", "line 2"),
+        ("frame\n0\n1\n2\n", "no angles beside them"),
         ("frame,angle\n0,-1.5\n1,\n2,1.5\n", "lacks a value"),
         ("0,0\n1,10\n2,20\n", "one number or two"),
         ("5 9.5\n7 3.5\n9 4.5\n", "several columns"),

@@ -13,7 +13,6 @@ from numpy.testing import assert_array_equal
 
 import daskproc as dp
 from daskproc.errors import ReadError
-from daskproc.readers.hdf5 import direct
 from tests.readers.build import STACK, write
 from tests.readers.test_hdf5_values import COMPRESSORS, sample
 
@@ -88,7 +87,7 @@ def test_a_chunk_of_the_wrong_size(tmp_path, name, rows, change):
 
 @pytest.mark.parametrize("stored", [b"x" * 30, *map(zlib.compress, (bytes(39), bytes(41)))])
 def test_one_bad_chunk_among_many_is_named(tmp_path, monkeypatch, stored):
-    monkeypatch.setattr(direct, "_COMPILED_FROM_BYTES", 0)
+    monkeypatch.setattr("daskproc.backends.KERNEL_JOB", 0)
     with h5py.File(tmp_path / "a.h5", "w") as file:
         x = file.create_dataset("x", data=STACK, chunks=(1, 4, 5), shuffle=True, compression=1)
         x.id.write_direct_chunk((3, 0, 0), stored)

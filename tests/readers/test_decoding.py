@@ -32,7 +32,8 @@ def test_xarrays_files(tmp_path, encoding, kind):
         given.to_netcdf(path := tmp_path / "a.nc", encoding=encodings)
     else:
         given.to_zarr(path := tmp_path / "a.zarr", encoding=encodings, zarr_format=kind)
-    data, wanted = dp.open(path), xr.load_dataarray(path)
+    engine = None if kind == "nc" else "zarr"  # on Windows, xarray fails to guess it for a folder
+    data, wanted = dp.open(path), xr.load_dataarray(path, engine=engine)
     assert (data.dims, data.attrs) == (wanted.dims, {"units": "K"})
     assert_array_equal(data, wanted, strict=True)
     assert_array_equal(data.coords["lat"], wanted.lat)
@@ -41,7 +42,9 @@ def test_xarrays_files(tmp_path, encoding, kind):
     assert_array_equal(part.median(), np.nanmedian(wanted[1:]))
     raw = dp.open(path, decode=False)
     assert raw.mask is None
-    assert_array_equal(raw, xr.load_dataarray(path, mask_and_scale=False), strict=True)
+    assert_array_equal(
+        raw, xr.load_dataarray(path, engine=engine, mask_and_scale=False), strict=True
+    )
 
 
 @pytest.mark.parametrize(
@@ -49,7 +52,9 @@ def test_xarrays_files(tmp_path, encoding, kind):
     [
         {"valid_range": np.array([10, 100], "u2")},
         {"valid_min": 10, "valid_max": 100},
-        {"scale_factor": 0.5, "valid_range": [5.0, 50.0]},
+        {"scale_factor": 0.5, "valid_range": [10.0, 100.0]},
+        {"scale_factor": 0.25, "valid_range": [2.5, 25.0]},
+        {"scale_factor": 0.5, "valid_range": [5.0, 50.0], "actual_range": [5.0, 49.5]},
     ],
 )
 def test_a_valid_range(h5, attrs):

@@ -20,7 +20,8 @@ from daskproc.readers import handles, runs
 from daskproc.readers.hdf5 import direct, filters, native
 from daskproc.readers.hdf5.store import Hdf5Store
 from daskproc.readers.hdf5.tree import open_tree
-from tests.support import examples
+from daskproc.storage import system
+from tests.support import examples, not_on_windows
 
 DTYPES = ["u1", "i1", "?", "<u2", ">u2", ">i4", "<i8", "<f2", "<f4", ">f4", ">f8", "<c8", ">c16"]
 COMPRESSORS = {
@@ -76,7 +77,7 @@ def test_any_dataset_equals_h5py(tmp_path, monkeypatch, data):
     monkeypatch.setattr(runs, "_CALL_BYTES", draw(st.sampled_from([0, 40, 1 << 14])))
     batch = draw(st.sampled_from([16, 300, 1 << 20]))
     monkeypatch.setattr(handles.LocalHandle, "batch_bytes", batch)
-    monkeypatch.setattr(direct, "_COMPILED_FROM_BYTES", draw(st.sampled_from([0, 1 << 26])))
+    monkeypatch.setattr("daskproc.backends.KERNEL_JOB", draw(st.sampled_from([0, 1 << 26])))
     path = tmp_path / f"{len(list(tmp_path.iterdir()))}.h5"
     version, block = draw(st.sampled_from(["earliest", "latest"])), draw(st.sampled_from([0, 1024]))
     with h5py.File(path, "w", libver=version, userblock_size=block) as file:
@@ -123,10 +124,11 @@ def test_large_shuffled_chunks_with_and_without_the_c_function(
     assert dp.open(tmp_path / "a.h5").compute().tobytes() == values.tobytes()
 
 
+@not_on_windows("wheel of deflate that exports its C functions")
 @pytest.mark.parametrize("dtype", ["u1", "<u2", ">f4", "<i8", "<c16"])
 @pytest.mark.parametrize("shuffle", [True, False])
 def test_many_small_gzip_chunks_are_inflated_in_one_call(tmp_path, monkeypatch, dtype, shuffle):
-    monkeypatch.setattr(direct, "_COMPILED_FROM_BYTES", 0)
+    monkeypatch.setattr("daskproc.backends.KERNEL_JOB", 0)
     monkeypatch.setattr(filters.Pipeline, "decode", None)
     values = sample((8, 301), dtype)
     with h5py.File(tmp_path / "a.h5", "w") as file:
@@ -134,10 +136,10 @@ def test_many_small_gzip_chunks_are_inflated_in_one_call(tmp_path, monkeypatch, 
     np.testing.assert_array_equal(dp.open(tmp_path / "a.h5").compute(), values, strict=True)
 
 
-@pytest.mark.parametrize("size", [1, 2047, 2048, 2049, 2050, 4096, 300_001])
-@pytest.mark.parametrize("earned", [-1e9, 1e9], ids=["NumPy", "kernel"])
-def test_our_checksum_is_fletchers(size, earned, monkeypatch):
-    monkeypatch.setattr("daskproc.backends.patience._earned", earned)
+@pytest.mark.parametrize("size", [1, 4096, *range(2**19 - 1, 2**19 + 3), 300_001])
+@pytest.mark.parametrize("kernel_job", [10**9, 0], ids=["NumPy", "kernel"])
+def test_our_checksum_is_fletchers(size, kernel_job, monkeypatch):
+    monkeypatch.setattr("daskproc.backends.KERNEL_JOB", kernel_job)
     for data in (np.random.default_rng(size).bytes(size), b"\xff" * size, bytes(size)):
         assert filters.fletcher32(memoryview(data)) == bytes(Fletcher32().encode(data))[-4:]
 
@@ -189,14 +191,15 @@ def test_a_slice_reads_only_its_chunks(tmp_path, monkeypatch, compression):
         values = sample((40, 64, 64), "u2")
         x = file.create_dataset("x", data=values, chunks=(1, 32, 64), compression=compression)
         needed = [x.id.get_chunk_info_by_coord((n, 32, 0)) for n in (3, 13, 23)]
-    seen, read_into = [], handles.LocalHandle.read_into
+    seen, read_into = [], system.read_into
 
-    def spy(handle, buffer, offset):
+    def spy(descriptor, offset, buffer):
         seen.append(range(offset, offset + len(buffer)))
-        read_into(handle, buffer, offset)
+        return read_into(descriptor, offset, buffer)
 
-    monkeypatch.setattr(handles.LocalHandle, "read_into", spy)
-    part = dp.open(tmp_path / "a.h5").preview("3:24:10, 40:50, :").compute()
+    data = dp.open(tmp_path / "a.h5")
+    monkeypatch.setattr(system, "read_into", spy)
+    part = data.preview("3:24:10, 40:50, :").compute()
     np.testing.assert_array_equal(part, values[3:24:10, 40:50])
     allowed = {at for c in needed for at in range(c.byte_offset, c.byte_offset + c.size)}
     assert seen
@@ -215,6 +218,7 @@ def test_opening_reads_no_chunk_index_and_tasks_carry_none(tmp_path, monkeypatch
     assert len(pickle.dumps(data._source.store)) < 1000
 
 
+@not_on_windows("way to delete an open file, so none stays open")
 def test_open_files_are_few_and_deleted_ones_are_let_go(tmp_path):
     def held():
         return [f.path for f in psutil.Process().open_files() if f.path.startswith(str(tmp_path))]

@@ -77,7 +77,7 @@ def test_a_plot_shows_an_image(info, h5, tmp_path, values):
     ("arguments", "words"),
     [
         (["absent.h5"], "absent.h5 does not exist"),
-        (["old.png"], "not an HDF5"),
+        (["old.png"], "not in a format"),
         (["lost.h5"], "broken link"),
         (["a.h5", "--dataset", "/nope"], "/entry/data/data"),
         (["a.h5", "--pattern", "sino"], "sinogram"),
@@ -88,7 +88,7 @@ def test_a_plot_shows_an_image(info, h5, tmp_path, values):
         (["a.h5", "--angles", "."], "directory"),
         (["a.h5", "--plot", "old.png"], "already exists"),
         (["a.h5", "--plot", "new.doc"], ".png"),
-        (["a.h5", "--plot", "no/folder.png"], "no/folder.png"),
+        (["a.h5", "--plot", "no/folder.png"], "folder.png"),
         (["two.h5", "--plot", "new.png"], "--dataset"),
         (["bad_key.h5"], "--frames all"),
     ],

@@ -29,11 +29,11 @@ def test_coordinates_come_back_exactly(values):
     data = dp.from_array(np.zeros((3, 2)), dims=("t", "x"), coords={"label": ("t", values)})
     text = json.dumps(metadata.describe(data), allow_nan=False)
     restored = metadata.restore(json.loads(text), "file").coords["label"]
-    assert restored.dim == "t"
+    assert restored.dims == ("t",)
     np.testing.assert_array_equal(restored.values, values, strict=True)
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 @pytest.mark.parametrize("name", ["saved.nxs", "saved.zarr", "saved.tif", "saved"])
 def test_files_of_every_version_open(version, name):
     data = dp.open(Path(__file__).parent / f"format_{version}/{name}")
@@ -52,8 +52,8 @@ def test_a_saved_tiff_with_a_garbled_description_is_not_opened_in_another_order(
 
 def test_newer_or_damaged_metadata_is_refused():
     stored = {"version": 1, **metadata.describe(dp.from_array(np.zeros(3)))}
-    with pytest.raises(ReadError, match=r"out\.zarr.*version 3.*upgrade"):
-        metadata.unsealed({**stored, "version": 3}, "out.zarr")
+    with pytest.raises(ReadError, match=r"out\.zarr.*version 4.*upgrade"):
+        metadata.unsealed({**stored, "version": 4}, "out.zarr")
     changes = {"coords": 3}, {"dims": ["other"]}, {"version": 2}, {"version": 0}, {"seal": "0"}
     for damaged in ("{", "[]", "[" * 100_000, *({**stored, **change} for change in changes)):
         with pytest.raises(ReadError, match=r"out\.zarr has damaged"):

@@ -9,7 +9,7 @@ import daskproc as dp
 from daskproc.errors import ReadError
 from tests.readers.build import STACK, write
 from tests.readers.test_damage import WRITERS
-from tests.support import python, snapshot
+from tests.support import HOME, python, snapshot
 
 
 @pytest.mark.parametrize("name", WRITERS)
@@ -18,7 +18,7 @@ def test_any_way_to_name_a_file(tmp_path, monkeypatch, name):
     folder.mkdir()
     WRITERS[name](folder / name, STACK)
     before, relative = snapshot(tmp_path), f"{folder.name}/{name}"
-    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv(HOME, str(tmp_path))
     monkeypatch.chdir(tmp_path)
     folder.chmod(0o555)
     opened = [dp.open(p) for p in (relative, Path("~", relative), (folder / name).as_uri())]
@@ -54,7 +54,7 @@ def test_what_is_no_data_file(tmp_path):
     (tmp_path / "notes.nxs").write_text("not a scan")
     with pytest.raises(FileNotFoundError, match=r"absent\.nxs does not exist"):
         dp.open(tmp_path / "absent.nxs")
-    with pytest.raises(ReadError, match=r"notes\.nxs is not an HDF5"):
+    with pytest.raises(ReadError, match=r"notes\.nxs is not in a format"):
         dp.open(tmp_path / "notes.nxs")
     with pytest.raises(ReadError, match="neither a Zarr array nor TIFF files"):
         dp.open(tmp_path)

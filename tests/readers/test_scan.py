@@ -127,8 +127,9 @@ def test_darks_may_be_absent_or_one_number(h5):
         np.testing.assert_allclose(dp.tomo.normalize(scan), wanted, 1e-6)
 
 
-def test_a_pixel_whose_flat_is_below_its_dark_is_dead(h5):
-    assert (dp.tomo.normalize(dp.tomo.open_scan(h5(exchange()), darks=1101)).compute() == 1).all()
+def test_flats_below_the_darks_that_were_given_are_refused(h5):
+    with pytest.raises(ArgumentError, match="darker than the darks"):
+        dp.tomo.normalize(dp.tomo.open_scan(h5(exchange()), darks=1101)).compute()
 
 
 @pytest.mark.parametrize(

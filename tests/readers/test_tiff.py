@@ -166,14 +166,14 @@ def test_one_file_of_an_ome_set_is_the_whole_image(tmp_path):
     ids = [f"urn:uuid:{z}" for z in range(3)]
     places = "".join(
         f'<TiffData FirstZ="{z}" IFD="0" PlaneCount="1">'
-        f'<UUID FileName="z{z}.tif">{own}</UUID></TiffData>'
-        for z, own in enumerate(ids)
+        f'<UUID FileName="z{z}.tif">{file_id}</UUID></TiffData>'
+        for z, file_id in enumerate(ids)
     )
     pixels = (
         'DimensionOrder="XYZCT" Type="uint16" SizeX="5" SizeY="4" SizeZ="3" SizeC="1" SizeT="1"'
     )
-    for z, own in enumerate(ids):
-        xml = f'<OME UUID="{own}"><Image><Pixels {pixels}>{places}</Pixels></Image></OME>'
+    for z, file_id in enumerate(ids):
+        xml = f'<OME UUID="{file_id}"><Image><Pixels {pixels}>{places}</Pixels></Image></OME>'
         write(tmp_path / f"z{z}.tif", STACK[z], description=xml, metadata=None)
     assert_array_equal(dp.open(tmp_path / "z1.tif"), STACK[:3])
     assert_array_equal(dp.open(tmp_path), STACK[:3])
@@ -213,7 +213,7 @@ def test_a_corrupt_page(tmp_path):
 
 
 def test_a_glob_that_matches_nothing(tmp_path):
-    with pytest.raises(FileNotFoundError, match="matches no TIFF file"):
+    with pytest.raises(FileNotFoundError, match="matches no file"):
         dp.open(tmp_path / "*.tif")
 
 

@@ -14,10 +14,9 @@ from numpy.testing import assert_array_equal
 
 import daskproc as dp
 from tests.servers import serving
-from tests.support import cli_here
+from tests.support import SECRET, cli_here
 
 VALUES = np.random.default_rng(0).integers(0, 60000, (24, 256, 300), "u2")
-SECRET = "hunter2hunter2"
 FILES = ["a.h5", "link.h5", "plain.h5", "a.tif", "tiffs", "tiffs/*.tif", "a.zarr", "a.npy"]
 
 
@@ -42,22 +41,6 @@ def folder(tmp_path_factory):
 def web(folder):
     with serving(folder) as server:
         yield server
-
-
-@pytest.fixture(scope="module")
-def s3():
-    import s3fs
-    from moto.server import ThreadedMotoServer
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-        server.start()
-        address = "http://{}:{}".format(*server.get_host_and_port())
-        options = {"key": "tester", "secret": SECRET, "endpoint_url": address}
-        s3fs.S3FileSystem(**options).mkdir("bucket")
-        yield {"storage_options": options}
-        server.stop()
 
 
 @pytest.mark.parametrize("name", FILES)

@@ -1,7 +1,6 @@
 """Virtual datasets give what h5py gives, except that a missing source is an error."""
 
 import os
-import resource
 
 import h5py
 import numpy as np
@@ -94,7 +93,7 @@ def test_a_source_lost_after_opening_is_named(halves, is_other_process):
     data = dp.open(halves)
     (halves.parent / "two.h5").unlink()
     if is_other_process:
-        store._mosaics.drop(lambda _: True)
+        store.Hdf5Store._mosaic.cache_clear()
     with pytest.raises(ReadError, match=r"two\.h5"):
         data.compute()
 
@@ -120,6 +119,7 @@ def test_a_gap_in_numbered_sources_does_not_shorten_the_data(tmp_path):
 
 
 def test_more_sources_than_the_process_may_open(tmp_path):
+    resource = pytest.importorskip("resource", reason="Windows has no limits to set")
     count = max(map(int, os.listdir("/dev/fd"))) + 120
     for number in range(count):
         write(tmp_path / f"{number}.h5", {"x": np.full((2, 3), number)})

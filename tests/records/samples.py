@@ -1,11 +1,12 @@
 """Rows to write, and ways to compare them."""
 
 import json
-import os
 import struct
 from unittest import mock
 
 import numpy as np
+
+from daskproc.storage.reading import Reader
 
 NUMBERS = (
     *("bool", "int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"),
@@ -58,17 +59,17 @@ def assert_same(found, expected):
 
 
 def bytes_read(action):
-    sizes, pread, preadv = [], os.pread, os.preadv
+    sizes, read_into = [], Reader.read_into
 
-    def counted(descriptor, size, start):
-        sizes.append(size)
-        return pread(descriptor, size, start)
+    def counted(reader, start, size):
+        buffer = bytearray(size)
+        return bytes(buffer[: counted_into(reader, start, buffer)])
 
     def counted_into(*arguments):
-        sizes.append(preadv(*arguments))
+        sizes.append(read_into(*arguments))
         return sizes[-1]
 
-    with mock.patch.multiple(os, pread=counted, preadv=counted_into):
+    with mock.patch.multiple(Reader, read=counted, read_into=counted_into):
         action()
     return sum(sizes)
 

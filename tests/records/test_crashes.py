@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 
 import daskproc as dp
-from tests.support import ROOT, python, snapshot
+from tests.support import ROOT, not_on_windows, python, snapshot
 
 
+@not_on_windows("fork")
 @pytest.mark.thorough
 def test_a_kill_or_a_full_disk_at_any_step_leaves_the_old_or_the_new(tmp_path):
     done = python("-m", "tests.records.crash", tmp_path, cwd=ROOT)
@@ -21,6 +22,7 @@ def test_a_kill_or_a_full_disk_at_any_step_leaves_the_old_or_the_new(tmp_path):
         assert min(found.count("old"), found.count("new")) > 5, case
 
 
+@not_on_windows("fork")
 def test_seeded_faults_are_survived():
     done = python("-m", "benchmarks.faults_records", "--rounds", "6", cwd=ROOT)
     assert done.stdout.count("| 6 | 6 |") == 6, done.stderr
@@ -37,6 +39,7 @@ for limit, rows in ((1000, 10), (100_000, 100_000), (400_000, 20_000)):  # the l
 """
 
 
+@not_on_windows("limit on the size of files")
 def test_the_system_refusing_to_write(tmp_path):
     dp.write_records(tmp_path / "x", {"a": np.arange(3)})
     before = snapshot(tmp_path)
@@ -64,7 +67,12 @@ def test_two_writers_and_a_reader_at_once(tmp_path):
     writers = [subprocess.Popen([sys.executable, "-c", APPENDER, path, who]) for who in "12"]
     seen = []
     while any(writer.poll() is None for writer in writers):
-        now = list(dp.read_records(path))
+        try:
+            now = list(dp.read_records(path))
+        except dp.DaskprocError as error:  # Windows cannot keep a shard that an append replaces
+            if sys.platform == "win32" and "open it again" in str(error):
+                continue
+            raise
         assert len(now) % 3 == 0
         assert now[: len(seen)] == seen
         seen = now

@@ -155,16 +155,16 @@ def test_a_shard_that_shrinks_while_it_is_read(tmp_path, size):
         records[2]
 
 
-def test_a_random_job_that_lost_a_shard_is_made_anew_and_never_mixed(tmp_path):
+def test_a_random_job_that_lost_a_shard_is_never_mixed(tmp_path):
     def noise(batch):
         return np.random.default_rng().random(batch.shape)
 
     fields = {"a": dp.from_array(np.ones((4, 2, 2))).frames("projection").map(noise)}
     first = dp.write_records(tmp_path / "x", fields, shards=2)
-    old = first.batch(range(4))["a"]
     first.files[0].unlink()
-    new = dp.write_records(tmp_path / "x", fields, shards=2, mode="resume").batch(range(4))["a"]
-    assert (old != new).all()
+    with pytest.raises(dp.DaskprocError, match="come out differently"):
+        dp.write_records(tmp_path / "x", fields, shards=2, mode="resume")
+    assert not first.files[0].exists()
 
 
 def long_header(path):

@@ -46,17 +46,20 @@ def test_it_is_read_and_appended_to(kept):
         assert_whole(kept / "whole/x", ROWS * count)
 
 
-def test_it_is_resumed(kept):
-    dp.write_records(kept / "stopped/x", FIELDS, shards=3, mode="resume")
+def test_an_unfinished_export_starts_again(kept):
+    with pytest.warns(dp.DaskprocWarning, match="before daskproc 0.3"):
+        dp.write_records(kept / "stopped/x", FIELDS, shards=3, mode="resume")
     assert_whole(kept / "stopped/x")
 
 
 @pytest.mark.parametrize("lost", ["x0", "x2"])
-def test_a_lost_shard_is_restored(kept, lost):
+def test_a_lost_shard_is_named_and_never_guessed(kept, lost):
     (kept / "whole" / lost).unlink()
     with pytest.raises(FileNotFoundError, match=lost):
         dp.read_records(kept / "whole/x")
-    dp.write_records(kept / "whole/x", FIELDS, shards=3, mode="resume")
+    with pytest.raises(FileExistsError, match="does not say how it was made"):
+        dp.write_records(kept / "whole/x", FIELDS, shards=3, mode="resume")
+    dp.write_records(kept / "whole/x", FIELDS, shards=3, mode="overwrite")
     assert_whole(kept / "whole/x")
 
 

@@ -12,7 +12,7 @@ import pytest
 
 import daskproc as dp
 from daskproc.records import commit
-from tests.support import snapshot
+from tests.support import not_on_windows, other_name, snapshot, symlink
 
 A = {"a": np.arange(6)}
 
@@ -38,7 +38,7 @@ def dataset(path):
 
 def link(path):
     shutil.copy("x0", "elsewhere")
-    os.symlink("elsewhere", path)
+    symlink("elsewhere", path)
 
 
 @pytest.mark.parametrize("mode", ["overwrite", "append", "resume"])
@@ -48,8 +48,9 @@ def test_a_name_that_only_looks_like_a_dataset(tmp_path, mode, name):
     dp.write_records("one", A)
     shutil.copy("x0", "copy")
     shutil.copy("one", "one_renamed")
-    os.mkdir("link")
-    os.symlink("../one", "link/one")
+    if name == "link/one":
+        os.mkdir("link")
+        symlink("../one", name)
     before = snapshot(tmp_path)
     with pytest.raises(FileExistsError):
         dp.write_records(name, A, mode=mode)
@@ -97,8 +98,7 @@ def test_mindspores_dataset_is_not_overwritten(shared, tmp_path):
 @pytest.mark.parametrize("mode", ["overwrite", "append"])
 def test_an_input_is_never_changed(tmp_path, mode):
     dp.write_records("data/x", A, shards=2)
-    os.symlink("data", "alias")
-    records, before = dp.read_records("alias/x"), snapshot(tmp_path)
+    records, before = dp.read_records(other_name(tmp_path / "data") / "x"), snapshot(tmp_path)
     array = records.array("a")
     for field in (array, dask.optimize(array[:2] + 1)[0], dp.from_array(array)):
         with pytest.raises(FileExistsError, match="input"):
@@ -165,6 +165,7 @@ def test_a_failure_before_the_first_shard_is_resumed(mode, count):
     assert len(dp.write_records("x", fields, mode="resume")) == count
 
 
+@not_on_windows("list of home folders that Python could look a user up in")
 def test_an_unknown_home_folder():
     with pytest.raises(dp.DaskprocError, match="no known user"):
         dp.read_records("~no-such-user/x")

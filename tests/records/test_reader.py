@@ -16,7 +16,7 @@ import daskproc as dp
 from daskproc.records.index import read_origin
 from daskproc.records.shard import Shard
 from tests.records.samples import SCHEMA, SMALL_PAGES, assert_same, bytes_read, rows
-from tests.support import nothing_computed
+from tests.support import not_on_windows, nothing_computed
 
 ROWS = rows(0, 50)
 
@@ -131,6 +131,7 @@ def test_a_copy_never_reads_a_replaced_dataset(tmp_path):
         pickle.loads(sent)[0]  # noqa: S301
 
 
+@not_on_windows("count of descriptors, and no file stays open there")
 def test_many_shards_keep_few_files_open(tmp_path):
     before = psutil.Process().num_fds()
     records = dp.write_records(tmp_path / "x", {"a": np.arange(100)}, shards=100)

@@ -11,10 +11,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import daskproc as dp
-from daskproc.records.staging import Staging
+from daskproc.records import staging
 from daskproc.samplers import Random, Subset
 from tests.records.samples import assert_same, header_of
-from tests.support import examples, nothing_computed, python, snapshot
+from tests.support import examples, nothing_computed, only_on_linux, python, snapshot
 
 IMAGES = np.random.default_rng(0).integers(0, 60_000, (40, 6, 5), np.uint16)
 
@@ -127,7 +127,7 @@ print(peak() - idle)
 """
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self/status"), reason="needs Linux's VmHWM")
+@only_on_linux
 def test_a_shard_larger_than_the_budget(tmp_path):
     done = python("-c", MEMORY, tmp_path / "x")
     assert done.returncode == 0, done.stderr
@@ -210,15 +210,15 @@ class TestResume:
     @pytest.fixture
     def written(self, monkeypatch):
         """The numbers of the shards that are written. The third of all is interrupted."""
-        numbers, original = [], Staging.write_part
+        numbers, original = [], staging.write_planned_shard
 
-        def write_part(self, settings, part, entries):
+        def write_planned_shard(tree, settings, part, *others):
             numbers.append(part.shard_id)
             if len(numbers) == 3:
                 raise KeyboardInterrupt
-            original(self, settings, part, entries)
+            return original(tree, settings, part, *others)
 
-        monkeypatch.setattr(Staging, "write_part", write_part)
+        monkeypatch.setattr(staging, "write_planned_shard", write_planned_shard)
         with dask.config.set(scheduler="sync"):
             yield numbers
 
@@ -251,21 +251,22 @@ class TestResume:
     @pytest.mark.parametrize(
         ("change", "words"),
         [
-            ({"images": IMAGES + 1}, "source or the steps of the field 'image'"),
-            ({"step": np.square}, "source or the steps"),
-            ({"seed": 2}, "sampler"),
-            ({"shards": 5}, "shards=4"),
+            ({"images": IMAGES + 1}, "an input has changed"),
+            ({"step": np.square}, "a function has changed"),
+            ({"seed": 2}, "other arguments"),
+            ({"shards": 5}, "other arguments"),
         ],
     )
-    def test_another_recipe_is_refused(self, tmp_path, written, change, words):
+    def test_another_job_starts_again_but_replaces_nothing(self, tmp_path, written, change, words):
         with pytest.raises(KeyboardInterrupt):
-            self.export(tmp_path / "x", "create")
-        for _unfinished_and_then_finished in range(2):
-            before = snapshot(tmp_path)
-            with pytest.raises(ValueError, match=words):
-                self.export(tmp_path / "x", "resume", **change)
-            assert snapshot(tmp_path) == before
-            self.export(tmp_path / "x", "resume")
+            self.export(tmp_path / "out/x", "create")
+        with pytest.warns(dp.DaskprocWarning, match=f"starting .* again.*{words}"):
+            records = self.export(tmp_path / "out/x", "resume", **change)
+        assert data_files(records) == data_files(self.export(tmp_path / "x", "create", **change))
+        before = snapshot(tmp_path)
+        with pytest.raises(FileExistsError, match=words):
+            self.export(tmp_path / "out/x", "resume")
+        assert snapshot(tmp_path) == before
 
     def test_lost_files_of_a_finished_dataset_come_back(self, tmp_path, written):
         written += [None] * 3

@@ -1,5 +1,6 @@
 import os
 import sqlite3
+import sys
 import threading
 from contextlib import closing
 
@@ -204,7 +205,11 @@ def test_overwrite_removes_the_old_shards(tmp_path):
     old = write(tmp_path / "x", rows(0, 9), shards=3)
     assert_same(write(tmp_path / "x", rows(9, 12), mode="overwrite"), rows(9, 12))
     assert sorted(os.listdir(tmp_path)) == ["x", "x.db"]
-    assert_same(old, rows(0, 9))
+    if sys.platform == "win32":  # where no file can stay open once it has been removed
+        with pytest.raises(dp.DaskprocError, match="open it again"):
+            list(old)
+    else:
+        assert_same(old, rows(0, 9))
 
 
 def test_a_second_writer_is_refused(tmp_path):

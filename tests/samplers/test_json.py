@@ -19,14 +19,14 @@ def test_format_1_still_loads():
     assert from_json(FORMAT_1.read_bytes()).ids(20, epoch=1).tolist() == [5, 6, 7, 3, 18, 16, 18]
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_stored_samplers_keep_their_ids(version):
     """Each line has JSON that the release wrote, and the ids that it gave."""
     for line in FORMAT_1.with_name(f"ids_of_format_{version}.jsonl").read_text().splitlines():
         stored = json.loads(line)
         sampler = from_json(stored["sampler"])
         for same in (sampler, from_json(sampler.to_json())):
-            assert same.ids(6, epoch=1).tolist() == stored["ids"]
+            assert same.ids(stored.get("rows", 6), epoch=1).tolist() == stored["ids"]
 
 
 def test_json_without_a_format_has_mindspores_count_and_needs_every_weight():
@@ -118,7 +118,7 @@ def test_the_deepest_chain_that_is_written_is_read():
         ('{"sampler_name": "Random", "seed": 1, "seed": 2}', "given twice"),
         ('{"sampler_name": "Random", "shuffle_mode": 3}', "shuffle_mode 3"),
         ('{"sampler_name": "Random", "child_sampler": [{}, {}]}', "list of one"),
-        ('{"sampler_name": "Random", "daskproc_format": 3}', "upgrade"),
+        ('{"sampler_name": "Random", "daskproc_format": 4}', "upgrade"),
         ('{"sampler_name": "Random", "daskproc_format": "1"}', "whole number, not '1'"),
         ('{"sampler_name": "Random", "seed": 1e17}', "whole number"),
         ('{"sampler_name": "Subset"}', "needs the key 'indices'"),

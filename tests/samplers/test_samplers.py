@@ -213,7 +213,7 @@ def test_pk_keeps_its_order_of_classes():
 
 @pytest.mark.parametrize("dtype", [object, None])
 def test_labels_may_be_bytes(dtype):
-    names = ["pore", "grain", "pore", "µ"]
+    names = ["pore", "storage_chunk", "pore", "µ"]
     assert PK(2, np.array([name.encode() for name in names], dtype)) == PK(2, names)
     assert PK(2, np.array(names, dtype or "T")) == PK(2, names)
 

@@ -19,7 +19,7 @@ from daskproc.errors import ReadError
 from daskproc.readers import checked
 from tests.readers.test_hdf5_values import boxes
 from tests.saving.support import NAMES, in_small_pieces
-from tests.support import examples
+from tests.support import examples, not_on_windows
 
 VERSION_1 = Path(__file__).parents[1] / "readers/format_1"
 DATA = faults.sample(1)
@@ -69,7 +69,7 @@ def test_a_nexus_chunk_of_zeros_passes_fletcher_but_not_us(tmp_path):
     refused(path, "checksum")
 
 
-@pytest.mark.parametrize("text", [b'"daskproc"', b'"version": 2', b'"angle": {', b"3.0, 4.0"])
+@pytest.mark.parametrize("text", [b'"daskproc"', b'"version": 3', b'"angle": {', b"3.0, 4.0"])
 @pytest.mark.parametrize("name", NAMES)
 def test_a_flipped_bit_in_the_description(tmp_path, name, text):
     path = save(f"{tmp_path}/{name}")
@@ -82,6 +82,7 @@ def test_a_flipped_bit_in_the_description(tmp_path, name, text):
         faults.flip(file, bit)
 
 
+@not_on_windows("fork")
 def test_a_wrong_size_in_the_heap_of_a_nexus_file_does_not_hang_hdf5(tmp_path):
     def read_each():
         for bit in range(start, start + 8 * 260, 29):
@@ -175,7 +176,7 @@ def test_any_part_comes_back_in_a_process_that_has_no_table(saved, monkeypatch, 
     monkeypatch.setattr(checked, "BATCH_BYTES", data.draw(st.sampled_from([1, 7000, 1 << 20])))
     box = data.draw(boxes(VALUES.shape))
     part = pickle.dumps(dp.open(data.draw(st.sampled_from(saved)))[box].array)
-    checked._tables.drop(lambda _: True)
+    checked._table_of.cache_clear()
     np.testing.assert_array_equal(pickle.loads(part).compute(), VALUES[box])  # noqa: S301
 
 
@@ -188,6 +189,16 @@ def test_a_folder_that_was_restored_with_its_times_opens_again(tmp_path):
     np.testing.assert_array_equal(dp.open(tmp_path / "a"), VALUES)
 
 
+@not_on_windows("names with a colon or a star")
 @pytest.mark.parametrize("name", NAMES)
 def test_a_path_is_text(tmp_path, name):
     assert faults.is_same(dp.open(save(f"{tmp_path}/run::1/*::{name}")), DATA)
+
+
+@pytest.mark.parametrize("files", ["c.*", "zarr.json", "*"])
+def test_a_smaller_level_of_another_pyramid(tmp_path, files):
+    one, other = (dp.save(VALUES + n, tmp_path / f"{n}.ome.zarr", levels=2) for n in (1, 2))
+    for file in (other / "1").glob(files):
+        shutil.copy(file, one / "1")
+    refused(one / "1", "save")
+    np.testing.assert_array_equal(dp.open(one), VALUES + 1)

@@ -21,9 +21,9 @@ import zarr
 import daskproc as dp
 from benchmarks import faults_saving as faults
 from daskproc.errors import OutputExistsError
-from daskproc.saving import moves
+from daskproc.storage import system
 from tests.saving.support import NAMES, read_plainly
-from tests.support import snapshot
+from tests.support import not_on_windows, snapshot
 
 VERSION_1 = Path(__file__).parents[1] / "readers/format_1"
 X = np.arange(4 * 6 * 8, dtype="u2").reshape(4, 6, 8)
@@ -163,16 +163,17 @@ def test_of_two_writers_one_is_refused(name, overwrite):
 
 
 def test_a_file_that_appears_at_the_last_moment_is_kept(monkeypatch):
-    def link(source, target, link=os.link):
+    def move(source, target, move=system.move_if_free):
         Path(target).write_text("precious")
-        link(source, target)
+        move(source, target)
 
-    monkeypatch.setattr(os, "link", link)
+    monkeypatch.setattr(system, "move_if_free", move)
     with pytest.raises(OutputExistsError):
         dp.save(X, "a.tif")
     assert Path("a.tif").read_text() == "precious"
 
 
+@not_on_windows("fork")
 @pytest.mark.parametrize("can_exchange", [True, False])
 def test_a_kill_at_each_rename_of_a_folder(monkeypatch, can_exchange):
     def save_until(last):
@@ -186,7 +187,7 @@ def test_a_kill_at_each_rename_of_a_folder(monkeypatch, can_exchange):
         return 0
 
     if not can_exchange:
-        monkeypatch.setattr(moves, "exchange", lambda *_: False)
+        monkeypatch.setattr(system, "exchange", lambda *_: False)
     dp.save(X, "a.zarr")
     last, was_absent = 0, False
     while (code := faults.forked(functools.partial(save_until, last))) == -signal.SIGKILL:
@@ -200,12 +201,14 @@ def test_a_kill_at_each_rename_of_a_folder(monkeypatch, can_exchange):
     assert was_absent != can_exchange
 
 
+@not_on_windows("fork")
 def test_seeded_kills_write_errors_and_flipped_bits():
     tried, survived, _ = faults.run(20, seed=1)
     assert len(tried) == 20
     assert survived == tried
 
 
+@not_on_windows("limit on the size of files")
 @pytest.mark.parametrize("name", NAMES)
 def test_a_limit_on_the_size_of_files(tmp_path, name):
     assert faults.survives_fault(str(tmp_path), name, "size limit", 2000)

@@ -19,7 +19,7 @@ from dask.callbacks import Callback
 import daskproc as dp
 from tests.engine.fakes import CUBE, PROJECTIONS, Census
 from tests.saving.support import NAMES, read_plainly
-from tests.support import nothing_computed, snapshot
+from tests.support import HOME, nothing_computed, other_name, snapshot, symlink
 
 SMALL = {"daskproc.memory": "200kB", "num_workers": 2}
 
@@ -65,7 +65,12 @@ def test_a_failure_of_the_disk_at_any_step_leaves_a_whole_output(tmp_path, monke
 
     path, old, new = f"{tmp_path}/{name}", CUBE[:2], CUBE[2:5]
     dp.save(old, path)
-    for function in ("fsync", "rename", "replace", "pwritev"):
+    for function in (
+        "fsync",
+        "rename",
+        "replace",
+        "pwritev" if hasattr(os, "pwritev") else "write",
+    ):
         monkeypatch.setattr(os, function, failing_once(getattr(os, function)))
     step, calls, seen = 0, [], set()
     while len(calls) >= step:
@@ -125,9 +130,8 @@ def test_a_delayed_save_does_nothing_yet_and_yields_to_a_newcomer(tmp_path):
 )
 def test_the_input_is_never_replaced(tmp_path, name, step):
     saved = dp.save(CUBE, f"{tmp_path}/{name}")
-    (tmp_path / "link").symlink_to(tmp_path)
     with pytest.raises(FileExistsError, match="would change the input"):
-        dp.save(step(dp.open(saved)), f"{tmp_path}/link/{name}", overwrite=True)
+        dp.save(step(dp.open(saved)), f"{other_name(tmp_path)}/{name}", overwrite=True)
 
 
 def test_nor_is_an_input_that_is_linked_to_or_opened_elsewhere(tmp_path):
@@ -159,8 +163,8 @@ def test_a_folder_of_other_files_is_never_replaced(tmp_path, name):
 
 def test_an_empty_folder_is_filled_and_a_link_is_followed(tmp_path, monkeypatch):
     (tmp_path / "real").mkdir()
-    (tmp_path / "link").symlink_to("real")
-    monkeypatch.setenv("HOME", str(tmp_path))
+    symlink("real", tmp_path / "link")
+    monkeypatch.setenv(HOME, str(tmp_path))
     assert dp.save(CUBE, "~/link/") == tmp_path / "real"
     np.testing.assert_array_equal(read_plainly(tmp_path / "link"), CUBE)
 

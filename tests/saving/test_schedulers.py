@@ -1,6 +1,5 @@
 """The same bytes on every scheduler, and nothing left behind by a job, however it ends."""
 
-import os
 import shutil
 import subprocess
 import sys
@@ -14,8 +13,8 @@ import numpy as np
 import pytest
 
 import daskproc as dp
-from daskproc.engine.scratch.folder import Folder
-from daskproc.saving.destination import Destination
+from daskproc.storage import OnDisk
+from daskproc.storage.temporary import Folder
 from tests.engine.fakes import CUBE, wait_until
 from tests.saving.support import NAMES, contents, labelled, read_plainly
 from tests.support import LOOPBACK, snapshot
@@ -52,7 +51,7 @@ def test_a_save_on_a_cluster_returns_once_its_folder_is_gone(tmp_path, monkeypat
 
 def test_a_worker_removes_the_folder_that_the_scheduler_cannot_see(tmp_path, monkeypatch):
     # The scheduler runs in this process, and the worker in one that is not patched.
-    monkeypatch.setattr("daskproc.engine.scratch.folder._REMOVER", "read _")
+    monkeypatch.setattr("daskproc.storage.temporary.remove_folder", lambda path: None)
     exists = Path.exists
     monkeypatch.setattr(Path, "exists", lambda path: ".daskproc-" not in path.name and exists(path))
     with distributed.Client(n_workers=1, **LOOPBACK):
@@ -61,16 +60,8 @@ def test_a_worker_removes_the_folder_that_the_scheduler_cannot_see(tmp_path, mon
     np.testing.assert_array_equal(read_plainly(path), CUBE)
 
 
-HALTING_RM = """#!/bin/sh
-find out/.daskproc-* -name 'c.*' -delete
-touch halfway
-until [ -e tried ]; do sleep 0.02; done
-exec {rm} "$@"
-"""
-
-
 def test_a_job_that_stops_as_it_commits_brings_no_half_removed_output(tmp_path, monkeypatch):
-    def receive_late(*arguments, receive=Destination.receive):
+    def receive_late(*arguments, receive=OnDisk._receive):
         (tmp_path / "committing").touch()
         wait_until((tmp_path / "halfway").exists)
         try:
@@ -78,16 +69,20 @@ def test_a_job_that_stops_as_it_commits_brings_no_half_removed_output(tmp_path, 
         finally:
             (tmp_path / "tried").touch()
 
+    def remove_slowly(folder, remove=shutil.rmtree, **options):
+        for chunk in list(Path(folder).rglob("c.*")):
+            chunk.unlink()
+            (tmp_path / "halfway").touch()
+            wait_until((tmp_path / "tried").exists)
+        remove(folder, **options)
+
     def stop():
         wait_until((tmp_path / "committing").exists)
         raise ZeroDivisionError
 
     path = dp.save(CUBE, tmp_path / "out/out.zarr")
-    (tmp_path / "rm").write_text(HALTING_RM.format(rm=shutil.which("rm")))
-    (tmp_path / "rm").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Destination, "receive", receive_late)
+    monkeypatch.setattr(shutil, "rmtree", remove_slowly)
+    monkeypatch.setattr(OnDisk, "_receive", receive_late)
     job = dp.save(CUBE + 1, path, overwrite=True, compute=False)
     with ThreadPoolExecutor(2) as pool, pytest.raises(ZeroDivisionError):
         dask.compute(job, dask.delayed(stop)(), scheduler="threads", pool=pool)

@@ -53,7 +53,6 @@ def assert_shows_discs(image, scale=1, tolerance=3e-4):
 @pytest.mark.parametrize("center", [64, 57.25])
 def test_any_angles_give_the_attenuations_where_they_are(degrees, center):
     data = stack(degrees, center)
-    assert tomo.find_center(data) == pytest.approx(center, abs=0.5)
     assert_shows_discs(tomo.reconstruct(data, center, filter="hann")[1].compute())
 
 
@@ -109,8 +108,8 @@ def test_holes_do_not_spread(step):
     mask[:, 2] = True
     labels = {"dims": ("angle", "y", "x"), "coords": {"angle": HALF_TURN}}
     clean, got = (
-        step(dp.from_array(own, **labels)).compute()
-        for own in (values, np.ma.masked_array(spoilt, mask))
+        step(dp.from_array(given, **labels)).compute()
+        for given in (values, np.ma.masked_array(spoilt, mask))
     )
     if got.shape == values.shape:
         assert np.array_equal(got.mask, mask)
@@ -124,17 +123,12 @@ def test_holes_do_not_spread(step):
 @pytest.mark.parametrize("dtype", ["f4", "u2"])
 def test_stripes_go_as_algotom_removes_them(size, dtype):
     values = np.random.default_rng(0).normal(50, 4, (70, 3, 45)).astype(dtype)
-    wanted = np.stack([remove_stripe_based_sorting(own, size) for own in values.swapaxes(0, 1)], 1)
+    wanted = np.stack(
+        [remove_stripe_based_sorting(sinogram, size) for sinogram in values.swapaxes(0, 1)], 1
+    )
     cleaned = tomo.remove_stripes(dp.from_array(values), size)
     assert np.array_equal(cleaned.compute(), wanted)
     assert np.array_equal(cleaned[5, 1:, ::3].compute(), wanted[5, 1:, ::3])
-
-
-def test_the_tooth(shared):
-    clean = tomo.normalize(tomo.open_scan(shared / "data/aps_tooth/tooth.h5"), minus_log=True)
-    assert tomo.find_center(clean) == pytest.approx(295, abs=0.5)
-    with pytest.raises(dp.DaskprocError, match="limit"):
-        tomo.find_center(clean, search=(305, 340))
 
 
 @pytest.mark.parametrize(
@@ -144,10 +138,6 @@ def test_the_tooth(shared):
         (lambda d: tomo.reconstruct(d, 128), "from 0 to 127"),
         (lambda d: tomo.reconstruct(d, 64, filter="box"), "hann"),
         (lambda d: tomo.reconstruct(d, 64, angles=[1, 2]), "240 projections"),
-        (lambda d: tomo.find_center(d[:100]), "half turn"),
-        (lambda d: tomo.find_center(d * 0), "stands out"),
-        (lambda d: tomo.find_center(stack(np.arange(360.0), 15)), "limit|stands out"),
-        (lambda d: tomo.find_center(d, search=(66, 90)), "limit"),
     ],
 )
 def test_what_is_refused(call, message):

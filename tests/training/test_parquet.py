@@ -1,6 +1,5 @@
 import pickle
 import shutil
-import signal
 import threading
 from pathlib import Path
 
@@ -10,14 +9,14 @@ import pyarrow.parquet as pq
 import pytest
 
 import daskproc as dp
-from tests.support import cli_here, python, snapshot
+from tests.support import KILLED, cli_here, python, snapshot
 
 IMAGES = np.arange(12 * 6, dtype="u2").reshape(12, 2, 3)
 SLOW = """
-import os, sys, dask, numpy as np, daskproc as dp
+import sys, dask, psutil, numpy as np, daskproc as dp
 def step(frame):
     if frame[0, 0] >= int(sys.argv[3]):
-        os.kill(os.getpid(), 9)
+        psutil.Process().kill()
     return frame
 frames = dp.from_array(np.arange(72, dtype="u2").reshape(12, 2, 3)).frames("projection", "single")
 with dask.config.set(scheduler="sync"):
@@ -31,16 +30,16 @@ def typed():
         name: IMAGES[:3].astype(name)
         for name in ("bool", "int8", "uint16", "uint64", "float16", "float64", "complex64")
     }
-    fields |= {f"one_{name}": own[:, 0, 1] for name, own in fields.items()}
+    fields |= {f"one_{name}": column[:, 0, 1] for name, column in fields.items()}
     ragged = [np.ones((2, n, 3), "f4") * n for n in (2, 0, 5)]
     return fields | {"text": ["", "é", "a"], "raw": [b"\0", b"", b"x"], "ragged": ragged}
 
 
 def assert_typed(records):
     for name, wanted in typed().items():
-        for value, own in zip((record[name] for record in records), wanted, strict=True):
-            assert type(value) is type(own)
-            np.testing.assert_array_equal(value, own, strict=True)
+        for value, expected in zip((record[name] for record in records), wanted, strict=True):
+            assert type(value) is type(expected)
+            np.testing.assert_array_equal(value, expected, strict=True)
 
 
 def images(path):
@@ -58,11 +57,38 @@ def test_every_type_comes_back(out):
     assert records.schema == dp.write_records(out.with_suffix(".mr"), typed()).schema
     table = pq.read_table(out)
     assert table["uint16"].to_pylist() == IMAGES[:3].tolist()
-    assert table["ragged"].to_pylist() == [own.tolist() for own in typed()["ragged"]]
+    assert table["ragged"].to_pylist() == [row.tolist() for row in typed()["ragged"]]
 
 
-def test_format_1_opens():
-    assert_typed(dp.read_records(Path(__file__).with_name("format_1.parquet")))
+@pytest.mark.parametrize("version", [1, 2])
+def test_each_format_opens_and_takes_appends(version, out):
+    shutil.copytree(Path(__file__).with_name(f"format_{version}.parquet"), out)
+    assert_typed(dp.read_records(out))
+    records = dp.write_records(out, typed(), mode="append")
+    assert_typed(records[:3])
+    assert_typed(records[3:])
+
+
+def test_an_append_reads_and_writes_no_more_for_the_appends_before_it(out, monkeypatch):
+    opened, parquet_file = [], pq.ParquetFile
+
+    def counted(*arguments, **options):
+        opened[-1] += 1
+        return parquet_file(*arguments, **options)
+
+    monkeypatch.setattr(pq, "ParquetFile", counted)
+    results = []
+    for number in range(30):
+        opened.append(0)
+        results.append(dp.write_records(out, {"image": IMAGES + number}, mode="append"))
+    assert opened[-1] == opened[2]
+    sizes = [file.stat().st_size for file in results[-1].files]
+    assert sizes[-1] < sizes[2] + 50
+    assert len(results[9]) == 120
+    assert np.array_equal(images(out), np.concatenate([IMAGES + number for number in range(30)]))
+    dp.write_records(out, {"image": IMAGES}, mode="overwrite")
+    with pytest.raises(dp.DaskprocError, match="has been replaced"):
+        len(results[5])
 
 
 def test_the_interface_and_constants(out):
@@ -109,7 +135,7 @@ def test_modes(out, tmp_path):
     for fields, mode, message in [
         ({"image": IMAGES}, "create", "exists"),
         ({"image": IMAGES[:, 0]}, "append", "has the fields"),
-        ({"image": IMAGES + 1}, "resume", "have changed"),
+        ({"image": IMAGES + 1}, "resume", "has changed"),
         ({"image": dp.read_records(out).array("image")}, "overwrite", "input"),
     ]:
         with pytest.raises(dp.DaskprocError, match=message):
@@ -130,7 +156,7 @@ def test_modes(out, tmp_path):
 @pytest.mark.parametrize("mode", ["overwrite", "append"])
 def test_after_a_kill_the_old_records_stand_and_resume_goes_on(out, tmp_path, mode):
     dp.write_records(out, {"image": IMAGES[:2] + 100})
-    assert python("-c", SLOW, out, mode, 66).returncode == -signal.SIGKILL
+    assert python("-c", SLOW, out, mode, 66).returncode == KILLED
     assert np.array_equal(images(out), IMAGES[:2] + 100)
     done = python("-c", SLOW, out, "resume", 99)
     assert done.returncode == 0, done.stderr

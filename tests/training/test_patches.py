@@ -46,11 +46,11 @@ def test_patches_are_slices_in_c_order_and_so_are_their_records(
     patches = dp.patches(scans, size, stride)
     wanted = [
         (number, corner)
-        for number, own in enumerate(scans)
+        for number, scan in enumerate(scans)
         for corner in itertools.product(
             *(
                 range(0, n - size[dim] + 1, stride) if dim in size else range(n)
-                for dim, n in zip(DIMS, own["a"].shape, strict=True)
+                for dim, n in zip(DIMS, scan["a"].shape, strict=True)
             )
         )
     ]
@@ -85,9 +85,9 @@ def test_random_patches_are_flipped_alike_and_exported_alike(scans, tmp_path):
 def test_a_filter_sees_each_patch_once(scans):
     patches, seen = dp.patches(scans, 4).random(50, flip="x"), []
     kept = patches.filter(lambda patch: seen.append(1) or patch["a"][0, 0] % 3 == 0)
-    wanted = [own["a"].tolist() for own in patches if own["a"][0, 0] % 3 == 0]
-    assert ([own["a"].tolist() for own in kept], len(seen)) == (wanted, 50)
-    assert [own["a"].tolist() for own in kept[::-2]] == wanted[::-2]
+    wanted = [patch["a"].tolist() for patch in patches if patch["a"][0, 0] % 3 == 0]
+    assert ([patch["a"].tolist() for patch in kept], len(seen)) == (wanted, 50)
+    assert [patch["a"].tolist() for patch in kept[::-2]] == wanted[::-2]
     assert len(kept.filter(lambda patch: False).filter(bool)) == 0
     assert len(kept.plot(3).axes) == 6
 
@@ -103,8 +103,12 @@ def test_a_trillion_patches():
 def test_a_mask_is_a_field(tmp_path):
     values = np.arange(1, 17).reshape(4, 4)
     patches = dp.patches([{"a": values}, {"a": np.ma.masked_equal(values, 2)}], 2)
-    for own in (patches, dp.write_records(tmp_path / "a.parquet", patches)):
-        assert (own[0]["a_mask"].any(), own[4]["a_mask"][0, 1], own[4]["a"][0, 1]) == (0, 1, 0)
+    for dataset in (patches, dp.write_records(tmp_path / "a.parquet", patches)):
+        assert (dataset[0]["a_mask"].any(), dataset[4]["a_mask"][0, 1], dataset[4]["a"][0, 1]) == (
+            0,
+            1,
+            0,
+        )
 
 
 @pytest.mark.parametrize(
@@ -155,7 +159,7 @@ def test_no_group_is_divided(sizes, seed):
     parts = dp.samplers.split([0.6, 0.3, 0.1], groups=groups, seed=seed)
     ids = [part.ids(len(groups)) for part in parts]
     assert sorted(np.concatenate(ids)) == list(range(len(groups)))
-    assert sum(len(set(groups[own])) for own in ids) == len(sizes)
+    assert sum(len(set(groups[part])) for part in ids) == len(sizes)
     assert all(map(len, ids))
     again = dp.samplers.from_json(parts[0].to_json())
     assert np.array_equal(again.ids(len(groups), epoch=5), ids[0])
@@ -175,7 +179,7 @@ def test_groups_follow_the_fractions_and_are_checked():
 @pytest.mark.parametrize(("count", "key"), [(5, "scan"), (1, None)])
 def test_the_command(tmp_path, flags, count, key):
     values = np.arange(count * 5 * 6 * 8, dtype="f4").reshape(count, 5, 6, 8)
-    files = [dp.save(own, tmp_path / f"{n}.nxs") for n, own in enumerate(values)]
+    files = [dp.save(scan_values, tmp_path / f"{n}.nxs") for n, scan_values in enumerate(values)]
     done = cli_here(
         "export",
         *files,
@@ -190,17 +194,17 @@ def test_the_command(tmp_path, flags, count, key):
     sides = []
     for name in ("train", "validation"):
         records = list(dp.read_records(tmp_path / f"set-{name}.parquet"))
-        for own in records:
-            frame, y, x = own["corner"] if flags else (own["frame"], 0, 0)
-            assert own["image"][0, 0] == values[own.get("scan", 0), frame, y, x]
-        sides.append([own[key] if key else own["image"][0, 0] // 48 for own in records])
+        for record in records:
+            frame, y, x = record["corner"] if flags else (record["frame"], 0, 0)
+            assert record["image"][0, 0] == values[record.get("scan", 0), frame, y, x]
+        sides.append([record[key] if key else record["image"][0, 0] // 48 for record in records])
     assert (len(set(sides[0])), len(set(sides[1])), set(sides[0]) & set(sides[1])) == (4, 1, set())
     assert len(sides[0] + sides[1]) == count * 5 * (6 if flags else 1)
 
 
 def test_the_denoiser_helps_on_a_scan_that_it_never_saw():
     done = python(ROOT / "examples/train_denoiser.py")
-    seen, unseen = (set(own.split()) for own in re.findall(r"\[(.*)\]", done.stdout))
+    seen, unseen = (set(listed.split()) for listed in re.findall(r"\[(.*)\]", done.stdout))
     before, after = map(float, re.findall(r"\d\.\d+", done.stdout))
     assert (len(seen), len(unseen), seen & unseen) == (4, 1, set())
     assert after < before / 3

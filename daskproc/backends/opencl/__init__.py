@@ -1,4 +1,7 @@
-"""The OpenCL backend, whose kernels are in `kernels/`. This and `options` need no pyopencl."""
+"""The OpenCL backend, with its kernels in `daskproc/kernels/`.
+
+This module and `options` can be imported without pyopencl.
+"""
 
 from __future__ import annotations
 
@@ -12,7 +15,8 @@ _GPU_FILES = ("/dev/nvidia[0-9]*", "/dev/dri/renderD*", "/dev/dxg", "/dev/mali*"
 
 
 def may_have_gpu(options: Options) -> bool:
-    """Whether to ask the drivers. Loading them costs time and memory, and rules out forking."""
+    """Whether it is worth loading the drivers, which costs time and memory and
+    rules out forking."""
     return bool(options.device or options.kernels) or sys.platform != "linux" or _has_gpu_file()
 
 

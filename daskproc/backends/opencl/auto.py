@@ -1,4 +1,4 @@
-"""What `auto` does on a machine with a GPU: each operation goes where it was measured quicker."""
+"""The backend "auto" on a machine with a GPU. Each operation runs where it was measured quicker."""
 
 from __future__ import annotations
 
@@ -26,7 +26,8 @@ if TYPE_CHECKING:
     from daskproc.backends import Backend
 
 _MARGIN = 1.25  # a GPU that only just wins on a trial would not win on every job
-_FEW_RANKS = 16  # radix select reads a slice again for every eight ranks, and trials have five
+# Radix select reads a slice again for every eight ranks, and the trials time only five.
+_FEW_RANKS = 16
 
 
 def gpus(options: Options) -> list[Device]:
@@ -39,7 +40,7 @@ def gpus(options: Options) -> list[Device]:
 
 
 def with_gpu(host: type[Backend], options: Options, itemsize: int) -> Backend:
-    """A `host` backend, joined by a GPU if this process has one that works."""
+    """Make a backend of the class `host`, which shares its work with a GPU if one works here."""
     if is_forked():
         return host()
     with tuning.measuring:
@@ -65,7 +66,8 @@ class WhereItPays:
         self._host, self._gpu, self._folder = host, gpu, options.cache
         self._gains: dict[str, float] = {}
         self.tile_bytes, self.operations = host.tile_bytes, gpu.template.operations
-        # A rank that is bound to one core sees only that, but there are `slot` others at least.
+        # An MPI rank that is bound to one core sees only that core. Its slot number shows how many
+        # other processes the machine has at least.
         cores = max(dask.system.CPU_COUNT, process_slot() + 1)
         self._cores_per_gpu = max(1, cores / len(equals(gpu.template.device, gpus(options))))
 
@@ -105,7 +107,8 @@ class WhereItPays:
             return 0.0
         trial = trials.timed(operation, template.itemsize, self.tile_bytes)
         on_host = tuning.best_time(partial(trial.run, self._host))
-        began = time.monotonic()  # the host's kernel had to be compiled in any case
+        # The time to compile the host's kernel is not charged, since the job needs it in any case.
+        began = time.monotonic()
         try:
             gain = on_host / tuning.best_time(partial(trial.run, self._gpu))
         finally:

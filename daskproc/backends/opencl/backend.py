@@ -31,7 +31,7 @@ def shape_for(device: Device, options: Options) -> Shape:
 
 
 def working_template(options: Options, itemsize: int) -> Template:
-    """The template on this process's device: the first candidate that can build it."""
+    """Return the template of the first of this process's candidate devices that can build it."""
     require_unforked()
     with _choosing:
         return _first_working(options, itemsize)
@@ -53,7 +53,10 @@ def _first_working(options: Options, itemsize: int) -> Template:
 
 
 class OpenCLBackend:
-    """Serves dtypes of one width. It holds nothing of a thread's own, so threads may share it."""
+    """The backend for dtypes of one width.
+
+    It has no state for each thread, so threads may share it.
+    """
 
     def __init__(self, options: Options, itemsize: int, job_size: int = 0) -> None:
         self.template = working_template(options, itemsize)
@@ -72,7 +75,7 @@ class OpenCLBackend:
         template = self.template
         operation = template.shape.size_class(length, wanted)
         slice_bytes = length * slices.itemsize * (2 if operation == "many" else 1)
-        if slice_bytes > self._room:  # only these kernels can take a slice in pieces
+        if slice_bytes > self._room:  # only these kernels can take a slice in blocks
             template, operation = template_for(template.device, GPU, slices.itemsize), "frames"
         rank_bytes = HISTOGRAM_BYTES if (template.shape, operation) == (GPU, "frames") else 8
         columns = min(wanted, self._room // rank_bytes, _MOST_RANKS)
@@ -81,31 +84,31 @@ class OpenCLBackend:
             return self._run(operation, slices, ranks, template=template)
 
         chosen = np.empty((count, wanted), slices.dtype)
-        for part in _cuts(count, rows):
-            for some in _cuts(wanted, columns):
-                these = ranks[some] if ranks.ndim == 1 else ranks[part, some]
-                chosen[part, some] = self._run(operation, slices[part], these, template=template)
+        for tile in _tiles(count, rows):
+            for some in _tiles(wanted, columns):
+                these = ranks[some] if ranks.ndim == 1 else ranks[tile, some]
+                chosen[tile, some] = self._run(operation, slices[tile], these, template=template)
         return chosen
 
     def count_nan(self, slices: Array) -> NDArray[np.int64]:
         counts = np.zeros(len(slices), np.int64)
         columns = min(slices.shape[1], self._room // slices.itemsize)
-        for part in _cuts(len(slices), self._room // max(columns * slices.itemsize, 4)):
-            for some in _cuts(slices.shape[1], columns):
-                counts[part] += self._run("nan", slices[part, some])
+        for tile in _tiles(len(slices), self._room // max(columns * slices.itemsize, 4)):
+            for some in _tiles(slices.shape[1], columns):
+                counts[tile] += self._run("nan", slices[tile, some])
         return counts
 
     def count_digits(self, values: Array, prefixes: NDArray[np.int64] | None) -> NDArray[np.int64]:
         counts = np.zeros((1 if prefixes is None else len(prefixes), DIGITS), np.int64)
-        for some in _cuts(len(counts), self._room // (4 * DIGITS)):
-            for part in _cuts(len(values), self._room // values.itemsize):
+        for some in _tiles(len(counts), self._room // (4 * DIGITS)):
+            for tile in _tiles(len(values), self._room // values.itemsize):
                 these = None if prefixes is None else prefixes[some]
-                counts[some] += self._run("digits", values[part], these)
+                counts[some] += self._run("digits", values[tile], these)
         return counts
 
     def sieve(self, values: Array, bounds: NDArray[np.int64]) -> Sieved:
-        parts = _cuts(len(values), self._room // values.itemsize)
-        counts, kept = zip(*(self._run("sieve", values[p], bounds) for p in parts), strict=True)
+        tiles = _tiles(len(values), self._room // values.itemsize)
+        counts, kept = zip(*(self._run("sieve", values[p], bounds) for p in tiles), strict=True)
         return np.sum(counts, axis=0), [np.concatenate(keys) for keys in zip(*kept, strict=True)]
 
     def _run(self, operation: str, *arguments: Any, template: Template | None = None) -> Any:
@@ -114,5 +117,5 @@ class OpenCLBackend:
         return template.run(operation, group_size, self._room, *arguments)
 
 
-def _cuts(length: int, step: int) -> Iterator[slice]:
+def _tiles(length: int, step: int) -> Iterator[slice]:
     return (slice(start, start + step) for start in range(0, length, step))

@@ -18,7 +18,10 @@ _LARGEST_FILE = 1 << 16
 
 
 class Slot:
-    """The place of one measurement. `subject` says all that it depends on."""
+    """The file that keeps one measurement.
+
+    `subject` lists everything that the measurement depends on.
+    """
 
     def __init__(self, folder: str | None, subject: Mapping[str, str]) -> None:
         self._header = {"version": _VERSION, "subject": dict(subject)}
@@ -34,7 +37,10 @@ class Slot:
         return None
 
     def write(self, value: Any) -> bool:
-        """Store `value` if the folder allows. Of several writers, one wins whole."""
+        """Store `value` if the folder is writable.
+
+        If several processes do, one's value is kept whole.
+        """
         aside = self.path.with_suffix(f".{uuid.uuid4().hex}.tmp")
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,4 @@
-"""Launching the kernels for processors: a work-item for a row, or for a vector of short ones."""
+"""Launching the kernels for processors, with one work-item for each row or vector of short rows."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import Any
 from daskproc.backends.opencl.launch import FRAME_LENGTH, Array, Launch, Shape, Sieved, is_stack
 from daskproc.backends.opencl.queues import Queue
 
-_BATCH = 16  # slices for a work-item: a whole number of the widest vectors
+_BATCH = 16  # the slices of one work-item, which fill a whole number of the widest vectors
 _NETWORK_LENGTH = 512
 _SEARCHED_RANKS = 32  # past this, sorting is quicker
 

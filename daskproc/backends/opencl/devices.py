@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import fcntl
 import itertools
 import os
 import socket
 import tempfile
 import threading
+from contextlib import suppress
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from daskproc.backends.opencl.driver import INSTALL_DRIVER, cl, raw_devices
 from daskproc.backends.opencl.memory import Account
 from daskproc.backends.opencl.queues import Queue
 from daskproc.errors import DeviceError
+from daskproc.storage.locks import BusyError, Lock
 
 _KINDS = ("gpu", "accelerator", "cpu")  # in order of preference
 _lock = threading.RLock()
@@ -85,34 +86,29 @@ def candidates(wanted: str | None) -> list[Device]:
     # A GPU with memory of its own comes before one that is built into the processor.
     fitting.sort(key=lambda device: (_KINDS.index(device.kind), device.raw.host_unified_memory))
     best = equals(fitting[0], fitting)
-    turn = process_slot() % len(best) if len(best) > 1 else 0
-    return best[turn:] + best[:turn] + [device for device in fitting if device not in best]
+    first = process_slot() % len(best) if len(best) > 1 else 0
+    return best[first:] + best[:first] + [device for device in fitting if device not in best]
 
 
 def equals(device: Device, among: list[Device]) -> list[Device]:
-    """The devices over which workers spread: those of the same driver and kind as `device`."""
+    """List the devices over which workers are spread: those with the driver and
+    kind of `device`."""
     return [d for d in among if d.raw.platform == device.raw.platform and d.kind == device.kind]
 
 
 def process_slot() -> int:
     """The lowest number that no other living process of this user holds on this machine."""
     with _lock:
-        return _claim_slot()
+        return _claim_slot()[0]
 
 
 @cache
-def _claim_slot() -> int:
-    # A lock works under any launcher, and passes to a dead worker's successor.
-    name = f"daskproc-devices-{os.getuid()}-{socket.gethostname()}"
-    try:
-        path = Path(tempfile.gettempdir(), name)
-        handle = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)  # open until exit
+def _claim_slot() -> tuple[int, Lock | None]:
+    # A lock works under any launcher, and passes to a dead worker's successor. The cache holds it.
+    user = os.getuid() if hasattr(os, "getuid") else ""  # Windows gives each user a folder
+    name = f"daskproc-devices-{user}-{socket.gethostname()}"
+    with suppress(OSError):
         for slot in itertools.count():
-            try:
-                fcntl.lockf(handle, fcntl.LOCK_EX | fcntl.LOCK_NB, 1, slot)
-            except (BlockingIOError, PermissionError):
-                continue
-            return slot
-    except OSError:
-        pass
-    return os.getpid() % 64  # without locks, spread by chance
+            with suppress(BusyError):
+                return slot, Lock(Path(tempfile.gettempdir(), f"{name}-{slot}"), seconds=0)
+    return os.getpid() % 64, None  # without locks, spread by chance

@@ -13,7 +13,7 @@ from daskproc.errors import DeviceError
 
 INSTALL_DRIVER = (
     "install your GPU's OpenCL driver, or PoCL for the processor: `apt install pocl-opencl-icd`, "
-    "`conda install -c conda-forge pocl`, or on Linux x86-64 `pip install 'pyopencl[pocl]'`"
+    '`conda install -c conda-forge pocl`, or on Linux x86-64 `pip install "pyopencl[pocl]"`'
 )
 
 
@@ -27,7 +27,7 @@ def _import_pyopencl() -> Any:
         return import_module("pyopencl")
     except ImportError as error:
         raise DeviceError(
-            f"the OpenCL backend needs pyopencl ({error}); run `pip install 'daskproc[opencl]'`"
+            f'the OpenCL backend needs pyopencl ({error}); run `pip install "daskproc[opencl]"`'
         ) from None
     finally:
         if is_ours:
@@ -43,7 +43,7 @@ def is_forked() -> bool:
 
 
 def require_unforked() -> None:
-    """A driver's threads do not survive a fork, so a forked child would wait on them for ever."""
+    """Raise in a forked child, which would wait for ever for the driver's threads that it lacks."""
     if is_forked():
         raise DeviceError(
             "this process was forked after OpenCL had started; start processes with 'spawn'"
@@ -65,7 +65,7 @@ def raw_devices() -> list[Any]:
 
 @contextmanager
 def reported(device: object) -> Iterator[None]:
-    """Turn the driver's errors into ours, which name the device and can leave a worker."""
+    """Turn the driver's errors into ours, which name the device and can be sent from a worker."""
     try:
         yield
     except cl.Error as error:

@@ -1,4 +1,4 @@
-"""Launching the kernels for GPUs: a work-group for a row, or several for a frame."""
+"""Launching the kernels for GPUs, with one work-group for each row, or several for each frame."""
 
 from __future__ import annotations
 
@@ -59,7 +59,7 @@ def _select_in_rows(launch: Launch, slices: Array, ranks: Array) -> Array:
 
 
 def _select_in_frames(launch: Launch, slices: Array, ranks: Array) -> Array:
-    """A lone frame that is too large for a buffer is sent in pieces, again for each byte."""
+    """A lone frame that is too large for a buffer is sent in blocks, again for each byte."""
     queue, (frames, length), wanted = launch.queue, slices.shape, ranks.shape[-1]
     state = (
         queue.copied(np.zeros((frames, wanted), launch.key_type)),
@@ -69,24 +69,38 @@ def _select_in_frames(launch: Launch, slices: Array, ranks: Array) -> Array:
     prefixes, _, bins = state
     out = queue.buffer("out", frames * wanted * slices.itemsize)
     step = min(length, launch.max_buffer // slices.itemsize)
-    parts = -(-_items(launch, frames * step) // (frames * launch.group_size))
+    groups_per_frame = -(-_items(launch, frames * step) // (frames * launch.group_size))
     resident = _as_rows(launch, slices) if step == length else None
     for shift in reversed(range(0, 8 * slices.itemsize, 8)):
         for start in range(0, length, step):
-            piece = slices[:, start : start + step]
-            values = launch.upload(piece) if resident is None else resident
-            counting = values, piece.shape[1], *launch.key_map, parts, shift, wanted, prefixes, bins
-            launch.groups("histogram_frames", frames * parts, *counting, layers=_layers(ranks))
+            block = slices[:, start : start + step]
+            values = launch.upload(block) if resident is None else resident
+            counting = (
+                values,
+                block.shape[1],
+                *launch.key_map,
+                groups_per_frame,
+                shift,
+                wanted,
+                prefixes,
+                bins,
+            )
+            launch.groups(
+                "histogram_frames", frames * groups_per_frame, *counting, layers=_layers(ranks)
+            )
         descending = frames, *launch.key_map, wanted, *state, out
         launch.groups("descend_frames", frames, *descending, layers=_layers(ranks))
     return launch.selected(slices, ranks)
 
 
 def _count_nan(launch: Launch, slices: Array) -> Array:
-    parts = -(-_items(launch, slices.size) // len(slices))
-    if not is_stack(slices):  # a row is read by a warp at least, for the sake of coalescing
-        parts = max(parts, min(32, slices.shape[1]))
-    launch.items("count_above", len(slices) * parts, *launch.nan_counting(slices), parts)
+    items_per_slice = -(-_items(launch, slices.size) // len(slices))
+    # A whole warp at least reads each row, so that its memory accesses coalesce.
+    if not is_stack(slices):
+        items_per_slice = max(items_per_slice, min(32, slices.shape[1]))
+    launch.items(
+        "count_above", len(slices) * items_per_slice, *launch.nan_counting(slices), items_per_slice
+    )
     return launch.counts(len(slices))
 
 

@@ -27,12 +27,14 @@ class Shape:
     name: str
     sources: tuple[str, ...]
     defines: Mapping[str, int]
-    # Each operation takes a `Launch`, and then the arguments of the backend's own method.
+    # Each operation takes a `Launch`, and then the arguments of the backend's method.
     operations: Mapping[str, Callable[..., Any]]
-    size_class: Callable[[int, int], str]  # the operation for a length and a number of ranks
+    # Chooses the operation for a slice's length and a number of ranks.
+    size_class: Callable[[int, int], str]
     group_sizes: tuple[int, ...]  # for the tuner; the first that fits is the default
     upload: Callable[[Queue, Array], Any]
-    local_bytes: Callable[[str, int, int], int]  # by operation, key size and work-group size
+    # The local memory needed, given the operation, the size of a key and that of a work-group.
+    local_bytes: Callable[[str, int, int], int]
     tile_bytes: int
 
 
@@ -73,7 +75,9 @@ class Launch:
         self.groups(name, -(-items // self.group_size), *arguments)
 
     def upload(self, slices: Array) -> Any:
-        """Put `slices` on the device as they lie: a stack stays a stack."""
+        """Copy `slices` to the device in the order in which they lie in memory, without
+        transposing.
+        """
         return self.shape.upload(self.queue, slices.T if is_stack(slices) else slices)
 
     def selection(self, values: Any, slices: Array, ranks: Array) -> tuple[Any, ...]:
@@ -97,7 +101,8 @@ class Launch:
         return self.queue.download(self.queue.buffer("out", 0), shape, self.dtype).T
 
     def nan_counting(self, slices: Array) -> tuple[Any, ...]:
-        """The arguments of `count_above`, such that it counts NaN: the keys above infinity's."""
+        """Make the arguments with which `count_above` counts NaN,
+        whose keys are above infinity's."""
         infinity = np.array(np.inf, self.dtype).view(key_dtype(self.dtype))
         limit = self.key(int(infinity) - key_map(self.dtype).bias)
         counts = self.queue.zeros("counts", len(slices))

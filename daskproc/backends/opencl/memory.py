@@ -19,7 +19,8 @@ class Account:
     def __init__(self, limit: int) -> None:
         self.largest_buffer = limit // 2 // _BUFFERS_AT_ONCE
         self._common = limit // 2
-        self._held: WeakKeyDictionary[object, int] = WeakKeyDictionary()  # threads end unannounced
+        # The keys are weak, since a thread can end without giving its memory back.
+        self._held: WeakKeyDictionary[object, int] = WeakKeyDictionary()
         self._borrower: object | None = None
         self._changed = threading.Condition()
 
@@ -41,7 +42,7 @@ class Account:
             return sum(self._held.values()) > self._common // 2
 
     def settle(self, queue: object, kept: int) -> None:
-        """An operation has ended, and its `queue` has released all but `kept` bytes."""
+        """Note that an operation has ended, and that its `queue` now holds only `kept` bytes."""
         with self._changed:
             self._held[queue] = kept
             if self._borrower is queue:

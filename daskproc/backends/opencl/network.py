@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 
 def network_for(length: int, ranks: NDArray[np.int64]) -> NDArray[np.uint16]:
-    """The (lower, upper) places to compare, in order, so that `ranks` end up in their places."""
+    """List the pairs of places to compare, in order,
+    so that `ranks` end up in their sorted places."""
     if ranks.ndim == 2:
         return _full_network(length)
     return _pruned_network(length, tuple(ranks.tolist()))

@@ -9,7 +9,8 @@ from typing import Any
 
 from daskproc.errors import ArgumentError
 
-# What is checked and tuned apart: selection in each size class, and the three counting passes.
+# Each of these is checked and tuned separately: selection in each size class, and the three
+# counting passes.
 OPERATIONS = ("short", "rows", "frames", "many", "nan", "digits", "sieve")
 _LEAST_BUFFER = 1 << 20
 

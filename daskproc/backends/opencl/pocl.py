@@ -21,7 +21,7 @@ _VARIABLE = "POCL_CACHE_DIR"
 
 @contextmanager
 def checked_cache() -> Iterator[None]:
-    """PoCL reads where its cache is when it is first asked for its devices: do that within."""
+    """Within the block, point PoCL to our checked cache. Its devices must first be listed there."""
     before = os.environ.get(_VARIABLE)
     os.environ[_VARIABLE] = str(_folder())
     for path, seals in _files():
@@ -60,7 +60,7 @@ def _files() -> Iterator[tuple[Path, list[Path]]]:
 
 @cache
 def _folder() -> Path:
-    """PoCL compiles in its cache folder, and offers no device if it cannot write there."""
+    """Choose a writable cache folder, without which PoCL cannot compile and offers no device."""
     caches = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     folder = Path(os.environ.get(_VARIABLE) or Path(caches, "pocl"), "daskproc").absolute()
     try:

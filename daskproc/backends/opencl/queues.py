@@ -17,7 +17,7 @@ _KEPT_BYTES = 32 << 20  # larger buffers are rare, and too costly for every thre
 
 
 class Queue:
-    """Belongs to one thread. Commands run in order, and `finish` ends each operation."""
+    """The command queue of one thread. Commands run in order, and `finish` ends each operation."""
 
     def __init__(self, context: Any, account: Account) -> None:
         self._context, self._account = context, account
@@ -28,7 +28,10 @@ class Queue:
         self._live: list[Any] = []  # every buffer that the account has been charged for
 
     def kernel(self, program: Any, name: str) -> Any:
-        """This thread's own kernel object: one that is shared can run with another's arguments."""
+        """Return this thread's kernel object.
+
+        A shared one could run with another thread's arguments.
+        """
         key = program.int_ptr, name
         if key not in self._kernels:
             self._kernels[key] = cl.Kernel(program, name)
@@ -55,18 +58,22 @@ class Queue:
         return self._new(flags, array.nbytes, np.ascontiguousarray(array))
 
     def shared(self, matrix: NDArray[Any]) -> Any:
-        """`matrix` in C order, for a device that reads host memory: uncopied, if it lies so."""
+        """Let a device that reads host memory use `matrix`.
+
+        It is copied only if it is not in C order.
+        """
         flags = cl.mem_flags.READ_ONLY | cl.mem_flags.USE_HOST_PTR
         return self._new(flags, matrix.nbytes, np.ascontiguousarray(matrix))
 
     def staged(self, matrix: NDArray[Any]) -> Any:
-        """`matrix` in C order, sent through two pinned buffers: one fills while the other goes."""
+        """Send `matrix` in C order through two pinned buffers,
+        filling one while the other is sent."""
         if self._stages is None:
             self._stages = itertools.cycle([_Stage(self._context, self._commands) for _ in "ab"])
         buffer, offset = self.buffer("values", matrix.nbytes), 0
-        for piece in _pieces(matrix, _STAGE_BYTES // matrix.itemsize):
-            next(self._stages).send(piece, buffer, offset)
-            offset += piece.nbytes
+        for block in _blocks(matrix, _STAGE_BYTES // matrix.itemsize):
+            next(self._stages).send(block, buffer, offset)
+            offset += block.nbytes
         return buffer
 
     def download(self, buffer: Any, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -76,7 +83,9 @@ class Queue:
         return array
 
     def finish(self) -> None:
-        """Wait for the device, which may still be reading host memory, and then let that go."""
+        """Wait for the device, which may still be reading host memory, and then release the
+        buffers.
+        """
         try:
             self._commands.finish()
         finally:
@@ -104,18 +113,18 @@ class _Stage:
             commands, self._buffer, cl.map_flags.WRITE, 0, _STAGE_BYTES, np.uint8
         )
 
-    def send(self, piece: NDArray[Any], buffer: Any, offset: int) -> None:
+    def send(self, block: NDArray[Any], buffer: Any, offset: int) -> None:
         self._sent.wait()
-        part = self._bytes[: piece.nbytes]
-        part.view(piece.dtype).reshape(piece.shape)[...] = piece
+        pinned = self._bytes[: block.nbytes]
+        pinned.view(block.dtype).reshape(block.shape)[...] = block
         self._sent = cl.enqueue_copy(
-            self._commands, buffer, part, dst_offset=offset, is_blocking=False
+            self._commands, buffer, pinned, dst_offset=offset, is_blocking=False
         )
         self._commands.flush()
 
 
-def _pieces(matrix: NDArray[Any], size: int) -> Iterator[NDArray[Any]]:
-    """Cut `matrix`, in C order, into blocks of at most `size` elements."""
+def _blocks(matrix: NDArray[Any], size: int) -> Iterator[NDArray[Any]]:
+    """Divide `matrix`, in C order, into blocks of at most `size` elements."""
     step = max(1, size // matrix.shape[1])
     for row in range(0, len(matrix), step):
         for column in range(0, matrix.shape[1], size):

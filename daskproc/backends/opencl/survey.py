@@ -47,7 +47,8 @@ def _fault(device: Device, options: Options) -> str | None:
 
 def chosen(options: Options) -> int:
     """The number of the device that the OpenCL backend would take."""
-    with warnings.catch_warnings(action="ignore", category=DaskprocWarning):  # the list says it
+    # The listing of devices already shows what these warnings say.
+    with warnings.catch_warnings(action="ignore", category=DaskprocWarning):
         return working_template(options, 4).device.number
 
 
@@ -70,7 +71,8 @@ def tune(options: Options) -> Iterator[dict[str, Any]]:
         template = working_template(options, itemsize)
         for operation in template.operations:
             seconds = tuning.measure(template, operation)
-            if not seconds:  # every size went wrong, so this names the fault
+            # Every size gave a wrong answer, so raise the error that describes the fault.
+            if not seconds:
                 template.require_right(operation, template.group_sizes(operation)[0])
                 raise DeviceError(f"{template.device} gave wrong answers for {operation!r}")
             winner = tuning.fastest(seconds)

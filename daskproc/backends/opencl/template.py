@@ -22,7 +22,7 @@ _building = threading.Lock()
 
 
 def template_for(device: Device, shape: Shape, itemsize: int) -> Template:
-    """This process's one template of the kind, built on first use."""
+    """Return this process's template for a device, shape and width. It is built on first use."""
     key = device, shape.name, itemsize
     with _building:
         if device.fault:
@@ -38,7 +38,8 @@ class Template:
         self._verdicts: dict[tuple[str, int], bool] = {}
         self._checking = threading.Lock()
         source = program_source(shape, itemsize)
-        # What decides how the program behaves, and so what measurements of it are filed under.
+        # All that decides how the program behaves. Measurements of it are stored under these
+        # values.
         self.identity = {
             "platform": device.platform,
             "device": device.name,
@@ -98,7 +99,7 @@ class Template:
             return self._verdicts[key]
 
     def require_right(self, operation: str, group_size: int) -> None:
-        """Refuse the device for good, unless the operation gives known answers."""
+        """Raise, and never use the device again, unless the operation gives known answers."""
         if not self.device.fault and not self.is_right(operation, group_size):
             self.device.fault = (
                 f"{self.device} is refused: it gave wrong answers to a known case ({operation}, "

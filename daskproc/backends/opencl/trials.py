@@ -38,7 +38,7 @@ class Trial:
 def fingerprint(result: Any) -> bytes:
     """The bits of a result. A sieve may give its keys in any order."""
     if isinstance(result, tuple):
-        return b"".join(part.tobytes() for part in (result[0], *map(np.sort, result[1])))
+        return b"".join(array.tobytes() for array in (result[0], *map(np.sort, result[1])))
     return result.tobytes()
 
 
@@ -73,9 +73,9 @@ def timed(operation: str, itemsize: int, size: int) -> Trial:
 def _selecting(operation: str, slices: Array) -> Trial:
     if operation == "nan":
         return Trial("count_nan", (slices,))
-    parts = 100 if operation == "many" else 4
+    intervals = 100 if operation == "many" else 4
     return Trial(
-        "select", (slices, np.unique((slices.shape[1] - 1) * np.arange(parts + 1) // parts))
+        "select", (slices, np.unique((slices.shape[1] - 1) * np.arange(intervals + 1) // intervals))
     )
 
 
@@ -96,7 +96,7 @@ def _counting(operation: str, values: Array) -> Iterator[Trial]:
 
 
 def _awkward(rng: np.random.Generator, shape: tuple[int, int], dtype: np.dtype[Any]) -> Array:
-    """Rows that take turns: any bits, few values with the extremes among them, and close keys."""
+    """Rows of three kinds: any bits, few values with the extremes among them, and close keys."""
     limits = np.iinfo(key_dtype(dtype))
     keys = rng.integers(limits.min, limits.max, shape, limits.dtype, endpoint=True)
     keys[1::3] = rng.choice(

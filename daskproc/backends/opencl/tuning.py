@@ -16,7 +16,8 @@ from daskproc.backends.opencl.options import Options
 from daskproc.backends.opencl.template import Template
 from daskproc.errors import DeviceError
 
-WORTH_TUNING = 1 << 26  # elements in a job; a smaller one is over before the tuner would be
+# A job with fewer elements than this would be finished sooner than the tuning.
+WORTH_TUNING = 1 << 26
 
 
 class Allowance:
@@ -26,7 +27,7 @@ class Allowance:
         self._left, self._longest_step = seconds, 0.0
 
     def has_room(self) -> bool:
-        """Whether another step fits, were it as long as the longest so far."""
+        """Whether there is time for another step that is as long as the longest so far."""
         return self._left > self._longest_step
 
     def spend(self, since: float) -> None:
@@ -36,8 +37,8 @@ class Allowance:
         self._longest_step = max(self._longest_step, seconds)
 
 
-# For all the measuring in this process that nobody asked for. A step cannot be interrupted, so
-# this is half of the ten seconds that a user may be kept waiting.
+# The time for all measuring in this process that the user did not ask for. A step cannot be
+# interrupted, so this is half of the ten seconds that a user may be kept waiting.
 unasked = Allowance(5.0)
 measuring = threading.RLock()  # one at a time, or the measurements would disturb each other
 
@@ -65,7 +66,8 @@ def _tuned(template: Template, operation: str, folder: str | None, may_tune: boo
     if type(stored) is int and stored in template.group_sizes(operation):
         return stored
     seconds = measure(template, operation, unasked) if may_tune else {}
-    if len(seconds) > 1:  # with no rival it has won nothing, so let a later run try again
+    # If only one size was timed, nothing was compared, and a later run should try again.
+    if len(seconds) > 1:
         entry.write(fastest(seconds))
     return fastest(seconds) if seconds else None
 
@@ -107,5 +109,5 @@ def best_time(run: Callable[[], object]) -> float:
 
 
 def fastest(seconds: dict[int, float]) -> int:
-    """The first size, and so the default if it can be, that is within noise of the best."""
+    """Choose the first size whose time is within noise of the best, which favours the default."""
     return next(size for size, time in seconds.items() if time <= 1.05 * min(seconds.values()))

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -21,25 +23,33 @@ from daskproc.backends.simd import (
     thinning,
 )
 from daskproc.backends.sorting import SortingBackend
+from daskproc.backends.threads import Threads
+
+Select = Callable[[NDArray[Any], NDArray[np.int64]], NDArray[Any]]
 
 # Lengths at which one kernel overtakes another.
 _LONGEST_LANEWISE_ROW = {1: 384, 2: 640, 4: 640, 8: 256}  # by the bytes of a key
 _LONGEST_LANEWISE_STACK = 8192
-_DEEP = 192  # from which one search by bytes beats a network
+_DEEP = 192  # frames in a stack, from which `radix` beats a sorting network for one rank
 _SHORTEST_FRAME = 1 << 16
-# Brackets cost a pass for every three ranks. Past these, a histogram or partitions are quicker.
+# Brackets cost a pass for every three ranks. With more, a histogram or partitions are quicker.
 _MOST_BRACKETS = 9
 _MOST_THINNED = {False: _MOST_BRACKETS, True: 6}  # by whether keys have under 32 bits
 _MOST_SEARCHED = {1: 16, 2: 9}  # by the bytes of a key
-_CONVERTED, _BATCH = 1 << 18, 1 << 24  # elements at a time
+_CONVERTED, _BATCH = 1 << 18, 1 << 27  # elements at a time
 
 
+@dataclass(frozen=True)
 class NumbaBackend:
+    threads: Threads | None = None  # for one long row
     tile_bytes = 8 << 20
 
     count_nan = staticmethod(counts.count_nan)
     count_digits = staticmethod(counts.count_digits)
     sieve = staticmethod(counts.sieve)
+
+    def with_threads(self, threads: Threads) -> NumbaBackend:
+        return NumbaBackend(threads)
 
     def select(self, slices: NDArray[Any], ranks: NDArray[np.int64]) -> NDArray[Any]:
         length = slices.shape[1]
@@ -52,7 +62,8 @@ class NumbaBackend:
                 return lanewise.select(slices, ranks)
             return _converted(self.select, np.ndarray.copy, slices, ranks)
         if length >= _SHORTEST_FRAME:
-            return _ascending(_select_in_frames, slices, ranks)
+            threads = self.threads if len(slices) == 1 else None
+            return _ascending(partial(_select_in_frames, threads=threads), slices, ranks)
         return _select_in_rows(slices, ranks)
 
     def skips_nan(self, length: int, dtype: np.dtype[Any], wanted: int) -> bool:
@@ -102,35 +113,49 @@ def _select_in_long_rows(rows: NDArray[Any], ranks: NDArray[np.int64]) -> NDArra
 
 
 def _select_in_frames(
-    rows: NDArray[Any], ranks: NDArray[np.int64], mask: SharedMask | None = None
+    rows: NDArray[Any],
+    ranks: NDArray[np.int64],
+    mask: SharedMask | None = None,
+    threads: Threads | None = None,
 ) -> NDArray[Any]:
-    step = max(1, _BATCH // rows.shape[1])
-    parts = (slice(start, start + step) for start in range(0, len(rows), step))
-    return np.concatenate([_select_in_batch(rows[at], ranks[at], mask) for at in parts])
-
-
-def _select_in_batch(
-    rows: NDArray[Any], ranks: NDArray[np.int64], mask: SharedMask | None
-) -> NDArray[Any]:
-    """Each method takes the frames that those before it left."""
-    is_narrow, brackets = rows.itemsize < 4, _brackets_for(ranks)
-    persist = is_narrow and brackets <= _MOST_SEARCHED[rows.itemsize]
-    sample = sampling.of_each(rows, mask)
-    probes, is_tied = search.first_probes(sample, ranks)
-    chosen, left = np.empty(ranks.shape, rows.dtype), np.ones(len(rows), bool)
-    if (tried := is_tied | (persist and rows.itemsize == 1)).any():
-        chosen, is_found = search.select(rows, ranks, probes, tried, persist, mask)
-        left = ~is_found
-    if left.any() and rows.itemsize > 1 and brackets <= _MOST_THINNED[is_narrow]:
-        sample = sample._replace(keys=sample.keys[left])
-        found = thinning.select(_only(rows, left), ranks[left], sample, _select_in_rows, mask)
-        chosen[left] = found[0]
-        left[np.flatnonzero(left)[found[1]]] = False
-    for at in np.flatnonzero(left):
-        row = rows[at] if mask is None else rows[at][mask.valid]
-        plain = _by_histogram if is_narrow else _by_brackets
-        chosen[at] = plain(row[None], ranks[at : at + 1])
+    """Try the methods from the likeliest on. Each gets the frames that are still unanswered."""
+    may_thin = rows.itemsize > 1 and _brackets_for(ranks) <= _MOST_THINNED[rows.itemsize < 4]
+    if may_thin:
+        chosen, outcomes = thinning.select(rows, ranks, mask, threads, stops_at_ties=True)
+    else:
+        chosen, outcomes = (
+            np.empty(ranks.shape, rows.dtype),
+            np.full(len(rows), thinning.UNTRIED, np.int8),
+        )
+    outcome_list = outcomes.tolist()
+    if thinning.UNTRIED in outcome_list:
+        step = max(1, _BATCH // rows.shape[1])
+        for start in range(outcome_list.index(thinning.UNTRIED), len(rows), step):
+            batch = slice(start, start + step)
+            chosen[batch], is_found = _search_if_tied(rows[batch], ranks[batch], mask)
+            outcomes[batch] = np.where(is_found, thinning.FOUND, thinning.UNTRIED)
+        outcome_list = outcomes.tolist()
+    for number, outcome in enumerate(outcome_list):
+        one = slice(number, number + 1)
+        if outcome == thinning.UNTRIED and may_thin:
+            chosen[one], (outcome,) = thinning.select(rows[one], ranks[one], mask, threads, False)
+        if outcome != thinning.FOUND:
+            row = rows[number] if mask is None else rows[number][mask.valid]
+            plain = _by_histogram if rows.itemsize < 4 else _by_brackets
+            chosen[one] = plain(row[None], ranks[one])
     return chosen
+
+
+def _search_if_tied(
+    rows: NDArray[Any], ranks: NDArray[np.int64], mask: SharedMask | None
+) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """`search.select` for the frames that it suits: those of bytes, or with many ties."""
+    persist = rows.itemsize < 4 and _brackets_for(ranks) <= _MOST_SEARCHED[rows.itemsize]
+    probes, is_tied = search.first_probes(sampling.of_each(rows, mask), ranks)
+    tried = is_tied | (persist and rows.itemsize == 1)
+    if not tried.any():
+        return np.empty(ranks.shape, rows.dtype), tried
+    return search.select(rows, ranks, probes, tried, persist, mask)
 
 
 def _by_brackets(rows: NDArray[Any], ranks: NDArray[np.int64]) -> NDArray[Any]:
@@ -153,15 +178,15 @@ def _only(rows: NDArray[Any], chosen: NDArray[np.bool_]) -> NDArray[Any]:
     return rows if chosen.all() else rows[chosen]
 
 
-def _widened(select: thinning.Select, rows: NDArray[Any], ranks: NDArray[np.int64]) -> NDArray[Any]:
-    if rows.dtype == np.float16:  # which NumPy is slow to widen
-        keys = _converted(select, lambda part: to_keys(part).astype("i4"), rows, ranks)
+def _widened(select: Select, rows: NDArray[Any], ranks: NDArray[np.int64]) -> NDArray[Any]:
+    if rows.dtype == np.float16:  # NumPy is slow to widen float16, so its keys are widened instead
+        keys = _converted(select, lambda block: to_keys(block).astype("i4"), rows, ranks)
         return from_keys(keys, rows.dtype)
-    return _converted(select, lambda part: part.astype("i4", "C"), rows, ranks).astype(rows.dtype)
+    return _converted(select, lambda block: block.astype("i4", "C"), rows, ranks).astype(rows.dtype)
 
 
 def _brackets_for(ranks: NDArray[np.int64]) -> int:
-    """A bracket serves a rank and the one after it."""
+    """Count the brackets that some ranks need. One bracket serves a rank and the next."""
     distinct = set(ranks[0].tolist())
     return max(sum(rank - 1 not in distinct for rank in distinct), len(distinct) // 2)
 
@@ -170,9 +195,7 @@ def _is_ascending(ranks: NDArray[np.int64]) -> bool:
     return ranks.ndim == 1 or bool((ranks[:, :-1] <= ranks[:, 1:]).all())
 
 
-def _ascending(
-    select: thinning.Select, rows: NDArray[Any], ranks: NDArray[np.int64]
-) -> NDArray[Any]:
+def _ascending(select: Select, rows: NDArray[Any], ranks: NDArray[np.int64]) -> NDArray[Any]:
     """Call `select` with ascending ranks for each row."""
     if _is_ascending(ranks):
         return select(rows, np.broadcast_to(ranks, (len(rows), ranks.shape[-1])))
@@ -182,11 +205,11 @@ def _ascending(
 
 
 def _converted(
-    select: thinning.Select, convert: Any, slices: NDArray[Any], ranks: NDArray[np.int64]
+    select: Select, convert: Any, slices: NDArray[Any], ranks: NDArray[np.int64]
 ) -> NDArray[Any]:
-    """Select in a converted copy, of which only a cache-sized part exists at a time."""
+    """Select in a converted copy, which is made one cache-sized block at a time."""
     step = max(1, _CONVERTED // slices.shape[1])
-    parts = [slice(start, start + step) for start in range(0, len(slices), step)]
+    blocks = [slice(start, start + step) for start in range(0, len(slices), step)]
     return np.concatenate(
-        [select(convert(slices[at]), ranks[at] if ranks.ndim > 1 else ranks) for at in parts]
+        [select(convert(slices[at]), ranks[at] if ranks.ndim > 1 else ranks) for at in blocks]
     )

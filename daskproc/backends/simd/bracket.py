@@ -29,7 +29,8 @@ from daskproc.backends.simd.passes import (
 )
 from daskproc.backends.simd.smallsort import LARGE, SMALL, sort_keys, sorted_key
 
-# A bracket's reach either side of its rank, in standard deviations. A miss costs another pass.
+# How far a bracket reaches on either side of its rank, in standard deviations. If it misses the
+# rank, that costs another pass.
 _SAMPLE_REACH, _GUESS_REACH = 2.0, 2.2
 LONGEST = (1 << 31) - 128  # a row is counted in 32-bit lanes
 _BUFFERS = 4  # one for each bracket of a pass, and a spare
@@ -45,14 +46,17 @@ def select(rows: NDArray[Any], ranks: NDArray[np.int64]) -> NDArray[Any]:
     )
     out = np.empty(ranks.shape, key)
     ranks = ranks if ranks.strides[1] == ranks.itemsize else np.ascontiguousarray(ranks)
-    kernel(rows.view(key), *key_map(rows.dtype), ranks, out, *workspace_for(rows))
+    kernel(rows.view(key), *key_map(rows.dtype), ranks, out, *workspace_for(rows.shape[1], key))
     return from_keys(out, rows.dtype)
 
 
 def select_numbers(
     rows: NDArray[Any], ranks: NDArray[np.int64]
 ) -> tuple[NDArray[Any], NDArray[np.int64]]:
-    """For floats: `select` at `ranks[n]` in a row with `n` numbers, and each row's `n`."""
+    """Select among the floats that are not NaN: at `ranks[n]` in a row with `n`.
+
+    Also return each `n`.
+    """
     key = key_dtype(rows.dtype)
     kernel = compiled(
         _select_numbers,
@@ -60,21 +64,27 @@ def select_numbers(
         *(f"{key}[:, ::1]", f"{key}[::1]", "int64"),
     )
     out, counts = np.empty((len(rows), ranks.shape[1]), key), np.empty(len(rows), np.int64)
-    kernel(rows.view(key), *key_map(rows.dtype), ranks, counts, out, *workspace_for(rows))
+    kernel(
+        rows.view(key), *key_map(rows.dtype), ranks, counts, out, *workspace_for(rows.shape[1], key)
+    )
     return from_keys(out, rows.dtype), counts
 
 
-def workspace_for(rows: NDArray[Any]) -> tuple[NDArray[Any], int]:
-    """Room for the sample, the network's keys and the buffers; and the capacity of a buffer."""
-    capacity = max(4096, rows.shape[1] // 4)
-    return aligned((2 * LARGE + _BUFFERS * (capacity + SLACK),), key_dtype(rows.dtype)), capacity
+def workspace_for(length: int, key: np.dtype[Any]) -> tuple[NDArray[Any], int]:
+    """Allocate room for the sample, the network's keys and the buffers.
+
+    Also return a buffer's size.
+    """
+    capacity = max(4096, length // 4)
+    return aligned((2 * LARGE + _BUFFERS * (capacity + SLACK),), key), capacity
 
 
 @inlined
 def _guess(
     like: Pointer, flip: int, bias: int, low: int, high: int, rank: int, count: int, missed: bool
 ) -> tuple[int, int]:
-    """A bracket for `rank` among `count` keys, were they spread evenly from `low` to `high`."""
+    """Guess a bracket for `rank`, as if the `count` keys were spread evenly from
+    `low` to `high`."""
     share = (rank + 1) / (count + 1)
     reach = (_GUESS_REACH * math.sqrt(count * share * (1 - share)) + 2) / count
     if missed:
@@ -159,7 +169,8 @@ def _narrow(
 
 @inlined
 def jitter(draw: int, gap: int) -> int:
-    """An offset below `gap` for draw number `draw`, so that no period in the data matches."""
+    """Return a pseudo-random offset below `gap`, so that no period in the data
+    matches the draws."""
     noise = (draw * draw * 0x9E3779B1 + draw * 0x85EBCA6B) >> 16 & 0xFFFF
     return noise * gap >> 16
 
@@ -222,7 +233,7 @@ def select_row(
         network[draw] = row[draw * gap + jitter(draw, gap)]
     sort_keys(network, drawn, flip, bias, sample)
 
-    # The least and the greatest come free with every pass.
+    # Every pass finds the least and the greatest key, so those ranks need no bracket.
     inner_start, inner_stop = 0, wanted
     while inner_start < inner_stop and ranks[inner_start] == 0:
         inner_start += 1
@@ -292,7 +303,10 @@ def _select_numbers(
     workspace: NDArray[Any],
     capacity: int,
 ) -> None:
-    """Kernel. Counting finds each row in the cache, fetched while the one before was sifted."""
+    """Kernel for `select_numbers`.
+
+    Each row is prefetched during the selection in the one before.
+    """
     for i in range(rows.shape[0]):
         row = v.pointer_to(rows[i])
         count, greatest = count_numbers(row, rows.shape[1], flip, bias)

@@ -1,83 +1,55 @@
-"""Compiling kernels on first use, and keeping them on disk."""
+"""Declaring kernels, and getting their machine code: from the cache, or else by compiling.
+
+Nothing here imports Numba. A module of kernels can therefore be imported, and its cached kernels
+run, in a small part of the time that Numba takes to start.
+"""
 
 from __future__ import annotations
 
 import hashlib
 import math
+import sys
 import threading
-import types as pytypes
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
-import locket
-import numba
 import numpy as np
-from numba.core.codegen import CPUCodeLibrary
-from numba.core.compiler import Compiler
-from numba.core.registry import cpu_target
 from numpy.typing import NDArray
 
-from daskproc.backends import patience
-from daskproc.backends.simd.target import target
+from daskproc.backends.simd import code_cache
+from daskproc.backends.simd.helpers import Function, helper, inlined
+from daskproc.backends.simd.loader import Kernel, Parameter
+from daskproc.backends.simd.target import code_settings
+from daskproc.display import in_notebook
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-# Kernels allocate nothing and never divide by zero, so they need neither reference counts nor
-# error checks. Helpers are never called from Python, so they need no wrappers either.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-_compiling = threading.Lock()
-_PATIENCE = 120  # seconds to wait for another process to compile
+__all__ = ["aligned", "compiled", "helper", "inlined"]
 
 
-class _Unfinished(CPUCodeLibrary):  # type: ignore[misc]
-    """LLVM code that is left as it was written. The kernel that links it optimises it."""
-
-    def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
+def _digest(paths: Iterable[Path]) -> str:
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()
 
 
-class _HelperCompiler(Compiler):  # type: ignore[misc]
-    """Numba would make machine code of each helper, and again of each one that calls it."""
-
-    def compile_extra(self, function: Any) -> Any:
-        context = self.state.targetctx
-        self.state.library = _Unfinished(context.codegen(), function.__qualname__)
-        self.state.flags.no_compile = True
-        result = super().compile_extra(function)
-        handle: Any = [].copy  # Numba finds a function's code by a built-in of its own
-        context.insert_user_function(handle, result.fndesc, [result.library])
-        return result._replace(entry_point=handle)
+# Any kernel may call the helpers of any module here. They are read now, so that an upgrade while
+# this process runs cannot file its old code under the new source's name.
+_SOURCES = _digest(Path(__file__).parent.glob("*.py"))
+_loading = threading.Lock()
+_loaded: dict[tuple[Any, ...], Kernel] = {}
 
 
-_HELPER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "pipeline_class": _HelperCompiler}
+def compiled(kernel: Function, *parameters: str, **constants: int | str) -> Function:
+    """Return `kernel` as machine code, for parameters such as "int64" or "const int32[:, ::1]".
 
-
-def helper(function: Function) -> Function:
-    """Mark a function that kernels call."""
-    return cast(Function, numba.njit(**_HELPER_OPTIONS)(function))
-
-
-def inlined(function: Function) -> Function:
-    """Mark a helper that must be inlined, so that its vectors stay in registers."""
-    return cast(Function, numba.njit(forceinline=True, **_HELPER_OPTIONS)(function))
-
-
-def compiled(kernel: Function, *arguments: str, **constants: int | str) -> Function:
-    """Return `kernel` as machine code, for arguments such as "int64" or "const int32[:, :]".
-
-    `constants` replace globals of the kernel's module.
+    `constants` replace globals of the kernel's module. A kernel allocates nothing, and returns an
+    integer or nothing, which comes back as 0. It runs without the GIL.
     """
-    with _compiling:
-        return cast(Function, _compile(kernel, arguments, tuple(constants.items())))
+    variant = kernel, parameters, tuple(constants.items())
+    if variant not in _loaded:
+        with _loading:
+            if variant not in _loaded:
+                _loaded[variant] = _load(kernel, parameters, constants)
+    return cast(Function, _loaded[variant])
 
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
@@ -87,71 +59,29 @@ def aligned(shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
     return room[-room.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
 
 
-@cache
-def _compile(kernel: Any, arguments: tuple[str, ...], constants: tuple[Any, ...]) -> Any:
-    named, dispatcher, folder = _prepared(kernel, arguments, constants)
-    is_cached = folder is not None and (folder / f"{named.__qualname__}.sha256").exists()
-    patience.spend(patience.LOAD if is_cached else patience.COMPILE)
-    _prepared.cache_clear()
-    signature = tuple(_numba_type(argument) for argument in arguments)
-    if folder is not None:
-        with suppress(OSError), _checked_cache(folder, kernel.__name__, named.__qualname__):
-            dispatcher.compile(signature)
-    if not dispatcher.signatures:  # no folder is writable, or the disk is full
-        dispatcher = numba.njit(signature, **_OPTIONS)(named)
-    dispatcher.disable_compile()
-    return dispatcher
+def _load(kernel: Any, declared: tuple[str, ...], constants: dict[str, int | str]) -> Kernel:
+    parameters = [Parameter.parse(text) for text in declared]
+
+    def compile_now() -> bytes:
+        _announce()
+        from daskproc.backends.simd import translation
+
+        return translation.machine_code(kernel, parameters, constants)
+
+    sources = _SOURCES, _digest([Path(kernel.__code__.co_filename)])
+    identity = kernel.__module__, kernel.__name__, declared, constants, sources, code_settings()
+    digest = hashlib.sha256(repr(identity).encode()).hexdigest()
+    code = code_cache.read_or_make(f"{kernel.__name__.strip('_')}-{digest[:24]}", compile_now)
+    return Kernel(kernel.__name__, code, parameters)
 
 
 @cache
-def _prepared(
-    kernel: Any, arguments: tuple[str, ...], constants: tuple[Any, ...]
-) -> tuple[Any, Any, Path | None]:
-    """A variant of a kernel, Numba's compiler for it, and the folder of its cache."""
-    # Numba names a cache file after the function. It overlooks edits to the other files that a
-    # kernel calls into, and two processes that add different signatures at once can end up with
-    # each other's code. A name for each source, signature and processor rules out both.
-    machine = cpu_target.target_context.codegen().magic_tuple()
-    identity = repr((_source_digest(), arguments, constants, machine, target())).encode()
-    named = pytypes.FunctionType(kernel.__code__, kernel.__globals__ | dict(constants))
-    named.__qualname__ = f"{kernel.__name__}_{hashlib.sha256(identity).hexdigest()[:16]}"
-    dispatcher = numba.njit(**_OPTIONS)(named)
-    with suppress(RuntimeError, OSError):
-        dispatcher.enable_caching()
-        return named, dispatcher, Path(dispatcher.stats.cache_path)
-    return named, dispatcher, None
+def _announce() -> None:
+    """Explain the wait, once in a process, if somebody is watching."""
+    line = "daskproc is compiling kernels for this processor. They are kept for later runs."
+    if in_notebook():
+        print(line, flush=True)
+    elif sys.stderr and sys.stderr.isatty():
+        from tqdm import tqdm
 
-
-@contextmanager
-def _checked_cache(folder: Path, kernel: str, variant: str) -> Iterator[None]:
-    """Remove a variant's files unless they are as they were written: Numba would run them."""
-    pattern, seal = f"*.{variant}-*.nb[ic]", folder / f"{variant}.sha256"
-    with ExitStack() as held:
-        # Of the workers that start together, one compiles and the others load its code.
-        with suppress(OSError, locket.LockError):  # some file systems have no locks
-            held.enter_context(locket.lock_file(str(folder / f"{kernel}.lock"), timeout=_PATIENCE))
-        sealed = seal.read_bytes() if seal.exists() else None
-        if _digest(folder.glob(pattern)) != sealed:
-            for path in folder.glob(pattern):
-                path.unlink()
-        yield
-        if (digest := _digest(folder.glob(pattern))) != sealed:
-            seal.write_bytes(digest)
-
-
-def _numba_type(text: str) -> Any:
-    name, _, axes = text.removeprefix("const ").partition("[")
-    element = getattr(numba.types, name)
-    if not axes:
-        return element
-    layout = "C" if "::1" in axes else "A"
-    return numba.types.Array(element, axes.count(",") + 1, layout, text.startswith("const "))
-
-
-@cache
-def _source_digest() -> bytes:
-    return _digest(Path(__file__).parent.glob("*.py"))
-
-
-def _digest(paths: Iterable[Path]) -> bytes:
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).digest()
+        tqdm.write(line, sys.stderr)  # above a progress bar, if there is one

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
 from numpy.typing import NDArray
 
 from daskproc.backends.keys import key_dtype, key_map
@@ -18,7 +17,7 @@ from daskproc.backends.sorting import DIGITS
 _STAGED = 1024  # keys that wait in the first-level cache to be counted
 _PREFETCH = 2048  # elements
 _MOST_FILTERED = 64  # with more prefixes, counting every key is quicker than comparing with each
-_PART = 1 << 30  # elements, so that counts fit 32 bits
+_MOST_COUNTED = 1 << 30  # elements, so that counts fit 32 bits
 _SIEVED = 1 << 16  # elements, which stay in cache from one bracket to the next
 
 
@@ -56,14 +55,17 @@ def _count_nan(
 
 
 def count_digits(values: NDArray[Any], prefixes: NDArray[np.int64] | None) -> NDArray[Any]:
-    if len(values) > _PART:
-        parts = (values[start : start + _PART] for start in range(0, len(values), _PART))
-        return sum((count_digits(part, prefixes) for part in parts), np.zeros(1, np.int64))
+    if len(values) > _MOST_COUNTED:
+        blocks = (
+            values[start : start + _MOST_COUNTED] for start in range(0, len(values), _MOST_COUNTED)
+        )
+        return sum((count_digits(block, prefixes) for block in blocks), np.zeros(1, np.int64))
     key = key_dtype(values.dtype)
     arguments = f"const {key}[::1]", "int64", "int64", f"{key}[::1]", "uint32[:, ::1]"
     given = values.view(key), *key_map(values.dtype), np.empty(_STAGED + 128, key)
     if prefixes is None:
-        counts = np.zeros((2, DIGITS + 16), np.uint32)  # apart in the cache's sets
+        # The 16 extra counts keep the two rows in different sets of the cache.
+        counts = np.zeros((2, DIGITS + 16), np.uint32)
         compiled(_count_leading, *arguments)(*given, counts)
         return counts[:1, :DIGITS] + counts[1:, :DIGITS]
     rows = np.full(DIGITS, len(prefixes), np.int32)  # other prefixes go to a spare row
@@ -77,7 +79,7 @@ def count_digits(values: NDArray[Any], prefixes: NDArray[np.int64] | None) -> ND
 def _count_leading(
     values: NDArray[Any], flip: int, bias: int, staged: NDArray[Any], counts: NDArray[np.uint32]
 ) -> None:
-    """Kernel. Neighbours often share a digit, so they take turns at the two rows of `counts`."""
+    """Kernel. Neighbours often share a digit, so they alternate between the rows of `counts`."""
     source, keys = v.pointer_to(values), v.pointer_to(staged)
     width, bits = v.lanes(source), v.bit_width(source)
     flips, biases = v.splat(source, flip), v.splat(source, bias)
@@ -85,13 +87,13 @@ def _count_leading(
     zero = 1 << (bits - shift - 1)
     even, odd = v.advance(v.pointer_to(counts[0]), zero), v.advance(v.pointer_to(counts[1]), zero)
     for start in range(0, len(values), _STAGED):
-        part, size = v.advance(source, start), min(_STAGED, len(values) - start)
+        block, size = v.advance(source, start), min(_STAGED, len(values) - start)
         whole = size & -width
         for index in range(0, whole, width):
-            v.prefetch(part, index + _PREFETCH)
-            v.store(keys, index, keyed(v.load(part, index), flips, biases))
+            v.prefetch(block, index + _PREFETCH)
+            v.store(keys, index, keyed(v.load(block, index), flips, biases))
         v.store(
-            keys, whole, keys_or_padding(v.advance(part, whole), 0, size - whole, flips, biases)
+            keys, whole, keys_or_padding(v.advance(block, whole), 0, size - whole, flips, biases)
         )
         for index in range(0, size & -4, 4):
             even[keys[index] >> shift] += 1
@@ -102,9 +104,9 @@ def _count_leading(
             even[keys[index] >> shift] += 1
 
 
-@v.instruction(lambda first, second: v.Vector(types.int16))
+@v.instruction(lambda first, second: v.Vector("int16"))
 def _leading_digits(builder: Any, first: Any, second: Any) -> Any:
-    """Those of two vectors of 32-bit keys in one, with each lane's two side by side."""
+    """The leading 16 bits of two vectors of 32-bit keys, interleaved in one vector."""
     kind = ir.VectorType(ir.IntType(16), 2 * first.type.count)
     order = [(lane | 1) + kind.count * (lane & 1) for lane in range(kind.count)]
     return v.shuffle(builder, builder.bitcast(first, kind), builder.bitcast(second, kind), order)
@@ -112,7 +114,9 @@ def _leading_digits(builder: Any, first: Any, second: Any) -> Any:
 
 @v.instruction(lambda mask, side: v.Mask(mask.lanes // 2))
 def _of_side(builder: Any, mask: Any, side: Any) -> Any:
-    """The lanes of a mask over `_leading_digits` that are of its first vector, or its second."""
+    """From a mask over `_leading_digits`, take the lanes of its first vector, or those of its
+    second.
+    """
     wide = builder.sext(mask, ir.VectorType(ir.IntType(16), mask.type.count))
     pairs = builder.bitcast(wide, ir.VectorType(v.I32, mask.type.count // 2))
     shift = v.emit_splat(builder, pairs.type, builder.select(side, v.I32(0), v.I32(16)))
@@ -136,15 +140,15 @@ def _count_trailing(
     tested = len(wanted) if len(wanted) <= _MOST_FILTERED else 0
     anyway = v.first_lanes(digits, 0 if tested else 2 * width)
     for start in range(0, len(values), _STAGED):
-        part, size = v.advance(source, start), min(_STAGED, len(values) - start)
+        block, size = v.advance(source, start), min(_STAGED, len(values) - start)
         whole, end = size & -4 * width, 0
         for index in range(0, whole, 4 * width):
-            v.prefetch(part, index + _PREFETCH)
-            v.prefetch(part, index + _PREFETCH + 2 * width)
-            a = keyed(v.load(part, index), flips, biases)
-            b = keyed(v.load(part, index + width), flips, biases)
-            c = keyed(v.load(part, index + 2 * width), flips, biases)
-            d = keyed(v.load(part, index + 3 * width), flips, biases)
+            v.prefetch(block, index + _PREFETCH)
+            v.prefetch(block, index + _PREFETCH + 2 * width)
+            a = keyed(v.load(block, index), flips, biases)
+            b = keyed(v.load(block, index + width), flips, biases)
+            c = keyed(v.load(block, index + 2 * width), flips, biases)
+            d = keyed(v.load(block, index + 3 * width), flips, biases)
             front, back = _leading_digits(a, b), _leading_digits(c, d)
             in_front = in_back = anyway
             for at in range(tested):
@@ -155,7 +159,7 @@ def _count_trailing(
             end = v.compress(keys, end, c, _of_side(in_back, False))
             end = v.compress(keys, end, d, _of_side(in_back, True))
         for index in range(whole, size, width):
-            v.store(keys, end + index - whole, keys_or_padding(part, index, size, flips, biases))
+            v.store(keys, end + index - whole, keys_or_padding(block, index, size, flips, biases))
         for index in range(end + size - whole):
             table[row_of[keys[index] >> 16] * DIGITS + (keys[index] & (DIGITS - 1))] += 1
 
@@ -168,10 +172,10 @@ def sieve(
     kept: list[list[NDArray[np.int64]]] = [[] for _ in bounds]
     flip, bias = key_map(values.dtype)
     for start in range(0, len(values), _SIEVED):
-        part = values[start : start + _SIEVED].view(np.int64)
-        for row, parts, (low, high) in zip(counts, kept, bounds.tolist(), strict=True):
-            parts.append(out[: kernel(part, flip, bias, low, high, out, row)].copy())
-    return counts, [np.concatenate(parts) for parts in kept]
+        block = values[start : start + _SIEVED].view(np.int64)
+        for row, arrays, (low, high) in zip(counts, kept, bounds.tolist(), strict=True):
+            arrays.append(out[: kernel(block, flip, bias, low, high, out, row)].copy())
+    return counts, [np.concatenate(arrays) for arrays in kept]
 
 
 def _sieve(

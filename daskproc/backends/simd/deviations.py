@@ -73,7 +73,7 @@ def _middle(column: Pointer, length: int, counts: Lanes, centre: Lanes, is_sprea
     lower, upper = _halved(counts - v.splat(column, 1)), _halved(counts)
     low = high = centre
     rank, past = v.lane_min(lower), v.splat(column, length)
-    while rank < length:  # through the few ranks that some lane wants
+    while rank < length:  # this visits only the few ranks that some lane wants
         here = v.splat(column, rank)
         if is_spread:
             found = _distance_at(column, length, centre, rank)
@@ -86,7 +86,7 @@ def _middle(column: Pointer, length: int, counts: Lanes, centre: Lanes, is_sprea
 
 @inlined
 def mad(column: Pointer, length: int) -> Lanes:
-    """Of `length` vectors, without the NaNs at their end. See `backends.robust.mad`."""
+    """Compute the MAD of `length` sorted vectors, leaving out NaN. See `backends.robust.mad`."""
     nans, last = v.splat(column, 0), length - 1
     while last and not v.all_of(~_is_nan(v.load(column, last * v.lanes(column)))):
         nans, last = v.tally(nans, _is_nan(v.load(column, last * v.lanes(column)))), last - 1

@@ -11,7 +11,8 @@ from daskproc.backends.simd.compiler import compiled
 
 
 def correct(counts: NDArray[Any], dark: NDArray[Any], beam: NDArray[Any]) -> NDArray[np.float32]:
-    """For C-ordered (frames, pixels) `counts`, and float32 `dark` and `beam` of (pixels,)."""
+    """Correct C-ordered `counts` of (frames, pixels) with float32 `dark` and
+    `beam` of (pixels,)."""
     reference, out = "const float32[::1]", np.empty(counts.shape, np.float32)
     arguments = f"const {counts.dtype}[:, ::1]", reference, reference, "float32[:, ::1]"
     compiled(_correct, *arguments)(counts, dark, beam, out)

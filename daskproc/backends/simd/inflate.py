@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
+from daskproc.backends.simd import vector as v
 from daskproc.backends.simd.compiler import compiled
 
 Bytes = NDArray[np.uint8]
@@ -30,7 +29,7 @@ def inflate_chunks(
     signature = (*["int64"] * 5, "uint8[::1]", "int64[::1]", "uint8[::1]", "uint8[:, ::1]")
     planes = np.empty(out.shape[1], np.uint8)
     kernel: Any = compiled(_inflate, *signature)
-    return kernel(*functions, shuffled_size, stored, edges, planes, out)
+    return bool(kernel(*functions, shuffled_size, stored, edges, planes, out))
 
 
 def _inflate(
@@ -51,7 +50,7 @@ def _inflate(
         source, length = np.int64(stored.ctypes.data) + edges[n], edges[n + 1] - edges[n]
         row = np.int64(out.ctypes.data) + n * size
         target = np.int64(planes.ctypes.data) if shuffled_size > 1 else row
-        # With no place to put the size that it made, libdeflate accepts only the exact size.
+        # If it gets no pointer for the size of its output, libdeflate accepts only the exact size.
         arguments = state, source, length, target, size, np.int64(0)
         is_sound = is_sound and np.int32(_call(decompress, arguments)) == 0
         if is_sound and shuffled_size > 1:
@@ -60,16 +59,9 @@ def _inflate(
     return bool(is_sound)
 
 
-def _calling(_context: Any, address: Any, arguments: Any) -> Any:
-    """Call a C function whose arguments and result each fit in an integer register."""
-
-    def generate(_target: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        word = ir.IntType(64)
-        kind = ir.FunctionType(word, [word] * len(arguments))
-        words = [builder.extract_value(values[1], at) for at in range(len(arguments))]
-        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), words)
-
-    return types.int64(address, arguments), generate
-
-
-_call: Any = intrinsic(_calling)
+@v.instruction(lambda address, arguments: "int64")
+def _call(builder: Any, address: Any, arguments: Any) -> Any:
+    """Call a C function whose arguments, a tuple, and result each fit in an integer register."""
+    words = [builder.extract_value(arguments, at) for at in range(len(arguments.type.elements))]
+    signature = ir.FunctionType(v.I64, [v.I64] * len(words))
+    return builder.call(builder.inttoptr(address, signature.as_pointer()), words)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
 
 from daskproc.backends.simd import vector as v
 from daskproc.backends.simd.compiler import inlined
@@ -58,7 +57,9 @@ def keys_or_padding(source: Pointer, index: int, size: int, flip: Lanes, bias: L
 def leave_out(
     like: Pointer, keys: Lanes, valid: Lanes, least: Lanes, greatest: Lanes
 ) -> tuple[Lanes, Lanes, Lanes]:
-    """`keys` with padding in the lanes that are not `valid`, and the extremes of the others."""
+    """Put padding in the lanes of `keys` that are not `valid`, and update the extremes of the
+    others.
+    """
     greatest = v.maximum(greatest, v.where(valid, keys, v.splat(like, ~top_key(like))))
     keys = v.where(valid, keys, v.splat(like, top_key(like)))
     return keys, v.minimum(least, keys), greatest
@@ -69,7 +70,7 @@ def _flip(builder: Any, bits: Any, flip: Any) -> Any:
     return builder.xor(bits, builder.and_(sign, builder.trunc(flip, bits.type)))
 
 
-@v.instruction(lambda like, key, flip, bias: types.float64)
+@v.instruction(lambda like, key, flip, bias: "float64")
 def position_of(builder: Any, like: Any, key: Any, flip: Any, bias: Any) -> Any:
     """Where a key lies on the number line: a float's value, or else the key itself.
 
@@ -82,7 +83,7 @@ def position_of(builder: Any, like: Any, key: Any, flip: Any, bias: Any) -> Any:
     return builder.select(is_float, value, builder.sitofp(key, ir.DoubleType()))
 
 
-@v.instruction(lambda like, position, flip, bias: types.int64)
+@v.instruction(lambda like, position, flip, bias: "int64")
 def key_at(builder: Any, like: Any, position: Any, flip: Any, bias: Any) -> Any:
     """The inverse of `position_of`, to rounding. NaN and infinity give some valid key."""
     element = like.type.pointee

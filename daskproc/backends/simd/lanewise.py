@@ -1,4 +1,4 @@
-"""Selection in many short slices at once, with a slice in each lane. The data plays no part in it.
+"""Selection in many short slices at once, with a slice in each lane. No step depends on the data.
 
 A group of slices is copied to a *column*: one vector of keys for each position. Runs of up to 16
 vectors are sorted in registers. A sorting network still sorts when its elements are runs and its
@@ -21,19 +21,21 @@ from daskproc.backends.simd import vector as v
 from daskproc.backends.simd.compiler import aligned, compiled, inlined
 from daskproc.backends.simd.keying import Lanes, Pointer, keyed, top_key, unkeyed
 
-RUN = 16  # vectors; two runs fill AVX-512's registers. Each kernel is compiled with its own.
-IS_STACK = IS_MAD = False  # likewise
+# `compiled` replaces these constants in each variant of the kernel.
+RUN = 16  # vectors; two runs fill AVX-512's registers
+IS_STACK = IS_MAD = False
 _FEW_RANKS = 12
-_STRETCH_BYTES = 768  # of each frame at a time; memory is slower to give shorter pieces
-_STAGED_BYTES = 512 << 10  # of columns, to stay in the second-level cache
+_STRETCH_BYTES = 768  # of each frame at a time; shorter reads from memory are slower
+# the columns that are staged together, which must fit the second-level cache
+_STAGED_BYTES = 512 << 10
 
 
 class _Plan(NamedTuple):
     run: int
     depth: int  # vectors in a column, padding included
-    steps: NDArray[np.int64]  # the offsets in a column of each two runs to merge
-    columns: tuple[int, int]  # the shape of those that are staged together
-    ahead: NDArray[np.int64]  # for each turn, lines to fetch: a frame or row, and a place in it
+    steps: NDArray[np.int64]  # for each merge, the offsets of its two runs in a column
+    columns: tuple[int, int]  # the shape of the buffer of staged columns
+    ahead: NDArray[np.int64]  # cache lines to fetch in each step: (frame or row) << 32 | offset
 
 
 def fills(slices: NDArray[Any]) -> bool:
@@ -90,11 +92,13 @@ def _run(
 def _plan(count: int, length: int, is_stack: bool, itemsize: int, halves: int) -> _Plan:
     width, line = v.TARGET.vector_bytes // itemsize, 64 // itemsize
     runs = math.ceil(length / halves / RUN)
-    run = 2 * math.ceil(length / halves / runs / 2)  # even, to halve the kernels to compile
+    # Only even lengths are used, which halves the number of kernels to compile.
+    run = 2 * math.ceil(length / halves / runs / 2)
     steps = np.vstack([networks.comparisons(runs) + half * runs for half in range(halves)])
     depth = halves * runs * run
     if is_stack:
-        # A stack is read a stretch of each frame at a time. An odd pitch spreads over cache sets.
+        # A stack is read one stretch of each frame at a time. An odd pitch spreads the columns over
+        # the sets of the cache.
         pitch = depth | 1
         vectors = min(_STRETCH_BYTES, _STAGED_BYTES // pitch) // v.TARGET.vector_bytes
         groups = min(count // width, max(2, vectors))
@@ -102,20 +106,20 @@ def _plan(count: int, length: int, is_stack: bool, itemsize: int, halves: int) -
     else:
         pitch, groups = depth + width, 1
         lines = np.add.outer(np.arange(width) << 32, np.arange(0, length, line))
-    # The cache lines of the next stretch. Asked for a few at a time, between the steps of the
-    # sort, they arrive while it computes.
-    turns = groups * (halves * runs + len(steps))
-    lines += line - 1  # a line's end, as stretches may straddle lines
-    ahead = np.resize(lines, (turns, math.ceil(lines.size / turns)))
+    # The kernel asks for a few cache lines of the next stretch before each step of the sort, so
+    # that they arrive while it computes.
+    fetches = groups * (halves * runs + len(steps))
+    lines += line - 1  # point to the end of each cache line, since a stretch may straddle lines
+    ahead = np.resize(lines, (fetches, math.ceil(lines.size / fetches)))
     return _Plan(run, depth, steps * run * width, (groups, pitch * width), ahead)
 
 
 @inlined
-def _fetch(coming: Pointer, starts: Pointer, ahead: NDArray[np.int64], turn: int) -> int:
-    lines = v.advance(v.pointer_to(ahead), turn * ahead.shape[1])
+def _fetch(coming: Pointer, starts: Pointer, ahead: NDArray[np.int64], fetched: int) -> int:
+    lines = v.advance(v.pointer_to(ahead), fetched * ahead.shape[1])
     for line in range(ahead.shape[1]):
         v.prefetch(coming, starts[lines[line] >> 32] + (lines[line] & 0xFFFFFFFF))
-    return turn + 1
+    return fetched + 1
 
 
 @inlined
@@ -143,7 +147,11 @@ def _stage_rows(
 
 @inlined
 def _rank_of_halves(column: Pointer, half: int, rank: int) -> Lanes:
-    """Of all ways to take `rank + 1` keys from the fronts of two runs, the least greatest."""
+    """The key at `rank` of two sorted runs together.
+
+    Each way to take `rank + 1` keys from the fronts of the runs has a greatest key. The answer is
+    the least of those.
+    """
     width = v.lanes(column)
     other = v.advance(column, half * width)
     best = v.splat(column, top_key(column))
@@ -188,17 +196,17 @@ def _select_lanewise(
             _stage_rows(source, across, length, flips, biases, like)
         stack, start = (stack, start + stretch) if start + stretch < count else (stack + 1, 0)
         coming = v.advance(v.pointer_to(slices), start * across)
-        coming_starts, turn = v.pointer_to(starts[min(stack, len(starts) - 1)]), 0
+        coming_starts, fetched = v.pointer_to(starts[min(stack, len(starts) - 1)]), 0
         for group in range(len(columns)):
             column, at = v.advance(like, group * columns.shape[1]), done + group * width
             for position in range(length, depth):
                 v.store(column, position * width, tops)
             for position in range(0, depth, RUN):
-                turn = _fetch(coming, coming_starts, ahead, turn)
+                fetched = _fetch(coming, coming_starts, ahead, fetched)
                 networks.sort_run(v.advance(column, position * width), RUN)
             for step in range(len(steps)):
                 low, high = v.advance(column, steps[step, 0]), v.advance(column, steps[step, 1])
-                turn = _fetch(coming, coming_starts, ahead, turn)
+                fetched = _fetch(coming, coming_starts, ahead, fetched)
                 networks.merge_runs(low, high, RUN)
             if IS_MAD:
                 for position in range(0, length * width, width):

@@ -1,4 +1,4 @@
-"""Copies without the masked elements: either dropped, or replaced by a plug."""
+"""Copying values without their masked elements, which are dropped or replaced by a given "plug"."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ def only_valid(values: NDArray[Any], valid: NDArray[np.bool_]) -> NDArray[Any]:
 
 
 def _only_valid(values: NDArray[Any], flags: NDArray[np.uint8], out: NDArray[Any]) -> int:
-    """Kernel."""
+    """Kernel: copy the values whose flags are set to `out`, and return how many they are."""
     source, target, end = v.pointer_to(values), v.pointer_to(out), 0
     whole = len(values) & -v.lanes(source)
     for index in range(0, whole, v.lanes(source)):
@@ -71,7 +71,10 @@ def _plug(
     along: NDArray[np.int64],
     across: NDArray[np.int32],
 ) -> None:
-    """Kernel, which LLVM vectorises. Valid elements count if no magnitude exceeds `greatest`."""
+    """Kernel, which LLVM vectorises.
+
+    It counts the valid elements whose magnitude is up to `greatest`.
+    """
     totals, magnitude = v.pointer_to(across), top_key(v.pointer_to(out))
     for i in range(len(lines)):
         line, valid, target = v.pointer_to(lines[i]), v.pointer_to(flags[i]), v.pointer_to(out[i])

@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
 
 from daskproc.backends.simd.compiler import helper, inlined
 from daskproc.backends.simd.vector import instruction
@@ -25,7 +24,7 @@ _LIMB_MASK = (1 << _LIMB) - 1
 _TILE = 2048  # this many products of two limbs fit an int64
 _DIGIT_MASK = (1 << 32) - 1
 
-# Of limbs (low, middle, high): the sum of each, then those of their six products.
+# The sums of the low, middle and high limbs, and then the sums of their six products.
 Sums = tuple[int, int, int, int, int, int, int, int, int]
 
 
@@ -58,7 +57,7 @@ def _add(digits: Any, value: int, position: int) -> None:
 def _deposit(total: Any, squares: Any, sums: Sums, position: int) -> None:
     for limb in range(3):
         _add(total, sums[limb], position + limb * _LIMB)
-    # The products of two different limbs count twice: one bit further up.
+    # The product of two different limbs occurs twice in a square, so it is added one bit higher.
     places = (0, _LIMB + 1, 2 * _LIMB, 2 * _LIMB + 1, 3 * _LIMB + 1, 4 * _LIMB)
     for product in range(6):
         _add(squares, sums[3 + product], 2 * position + places[product])
@@ -114,12 +113,12 @@ def tally_integers(
         _carry(squares[row])
 
 
-@instruction(lambda value: types.Integer.from_bitwidth(value.bitwidth))
+@instruction(lambda value: f"int{value.bitwidth}")
 def _bits(builder: Any, value: Any) -> Any:
     return builder.bitcast(value, ir.IntType(32 if value.type == ir.FloatType() else 64))
 
 
-@instruction(lambda bits: types.float32 if bits.bitwidth == 32 else types.float64)
+@instruction(lambda bits: f"float{bits.bitwidth}")
 def _float(builder: Any, bits: Any) -> Any:
     return builder.bitcast(bits, ir.FloatType() if bits.type.width == 32 else ir.DoubleType())
 
@@ -128,6 +127,21 @@ def _float(builder: Any, bits: Any) -> Any:
 def _like(builder: Any, value: Any, example: Any) -> Any:
     """`value` cut down to the integer type of `example`."""
     return builder.trunc(value, example.type)
+
+
+@inlined
+def _power_of_two(exponent: int) -> float:
+    """For exponents from -1074 to 1023, and infinity above. `math.ldexp` needs Numba's run time."""
+    bits = min(exponent + 1023, 2047) << 52 if exponent >= -1022 else 1 << (exponent + 1074)
+    power: float = _float(bits)
+    return power
+
+
+@inlined
+def _exponent(value: float) -> int:
+    """That of `math.frexp`, for a positive float64. Subnormal numbers all get -1022."""
+    exponent: int = (_bits(value) >> 52) - 1022
+    return exponent
 
 
 @inlined
@@ -168,7 +182,7 @@ def _split(value: Any, real: Any) -> tuple[Any, Any]:
 def _float_sums(
     tile: Any, floor: float, ceiling: float, scale: float, limbs: int
 ) -> tuple[Sums, Any]:
-    """Sum the elements of a size from `floor` to `ceiling`, and say how many they are."""
+    """Sum the elements whose magnitude is from `floor` to `ceiling`, and count them."""
     real = tile.dtype.type
     sums, taken = (0, 0, 0, 0, 0, 0, 0, 0, 0), _bits(real(0))
     for index in range(len(tile)):
@@ -196,7 +210,7 @@ def _largest_below(tile: Any, limit: float) -> float:
 def tally_floats(
     values: Any, ends: Any, counts: Any, extremes: Any, totals: Any, squares: Any
 ) -> None:
-    """`tally_integers` for float32 and float64. Sums count the type's smallest number."""
+    """Do what `tally_integers` does for floats. Sums are in units of the type's smallest number."""
     width, precision, unit = (
         (2 * _LIMB, 24, -149) if values.itemsize == 4 else (3 * _LIMB, 53, -1074)
     )
@@ -210,9 +224,9 @@ def tally_floats(
             # always all of them; any smaller ones get further rounds, on a finer scale.
             largest = max(-least, greatest)
             while left > 0 and largest > 0:  # it ends even if another thread edits the tile
-                lowest_bit = max(math.frexp(largest)[1] - width, unit)
-                floor = math.ldexp(1.0, lowest_bit + (precision - 1 if lowest_bit > unit else 0))
-                scale = math.ldexp(1.0, _LIMB - width - lowest_bit)
+                lowest_bit = max(_exponent(np.float64(largest)) - width, unit)
+                floor = _power_of_two(lowest_bit + (precision - 1 if lowest_bit > unit else 0))
+                scale = _power_of_two(_LIMB - width - lowest_bit)
                 if values.itemsize == 4:
                     sums, taken = _float_sums(tile, floor, largest, scale, 2)
                 else:

@@ -7,8 +7,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from daskproc.backends.simd import vector as v
@@ -45,7 +43,7 @@ def comparisons(size: int) -> NDArray[np.int64]:
 
 
 def _as_needed(pairs: list[tuple[int, ...]]) -> list[tuple[int, ...]]:
-    """The same network, in an order that finishes one place after another."""
+    """Reorder a network's comparisons so that it finishes one place after another."""
     latest: dict[int, int] = {}
     needs: list[list[int]] = []
     done: dict[int, tuple[int, ...]] = {}
@@ -81,29 +79,19 @@ def _emit(builder: Any, runs: list[Any], size: int, pairs: Any) -> None:
                 v.emit_store(builder, places[place][0], places[place][1], vector)
 
 
-@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
-def sort_run(_typing: Any, run: Any, size: Any) -> Any:
-    """Sort each lane of `size` vectors; `size` is a constant."""
-
-    def lower(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
-        _emit(builder, values[:1], size.literal_value, comparisons(size.literal_value))
-
-    return types.none(run, size), lower
+@v.instruction(lambda run, size: "none", constant=1)
+def sort_run(builder: Any, run: Any, size: int) -> None:
+    """Sort each lane of `size` vectors."""
+    _emit(builder, [run], size, comparisons(size))
 
 
-@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
-def merge_runs(_typing: Any, low: Any, high: Any, size: Any) -> Any:
+@v.instruction(lambda low, high, size: "none", constant=2)
+def merge_runs(builder: Any, low: Any, high: Any, size: int) -> None:
     """Merge each lane of two sorted runs, leaving the smaller half in `low`."""
-
-    def lower(_context: Any, builder: Any, _signature: Any, values: Any) -> None:
-        count = size.literal_value
-        pairs = _merge(list(range(count)), list(range(count, 2 * count)))
-        _emit(builder, values[:2], count, pairs)
-
-    return types.none(low, high, size), lower
+    _emit(builder, [low, high], size, _merge(list(range(size)), list(range(size, 2 * size))))
 
 
-@v.instruction(lambda source, pitch, present, flip, bias, square: types.none)
+@v.instruction(lambda source, pitch, present, flip, bias, square: "none")
 def transpose(
     builder: Any, source: Any, pitch: Any, present: Any, flip: Any, bias: Any, square: Any
 ) -> None:

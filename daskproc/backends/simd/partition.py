@@ -1,7 +1,7 @@
-"""Selection of many ranks, by a quicksort that skips the parts in which no rank lies.
+"""Selection of many ranks, by a quicksort that skips the partitions in which no rank lies.
 
-A part with few ranks goes to the bracket kernel. Parts are taken from right to left, so a store
-of a whole vector may run over a part's end: what lies there is finished.
+A partition with few ranks goes to the bracket kernel. Partitions are taken from right to left, so a
+store of a whole vector may run past the end of one: what lies there is finished.
 """
 
 from __future__ import annotations
@@ -19,13 +19,16 @@ from daskproc.backends.simd.keying import Pointer, keyed, keys_or_padding
 from daskproc.backends.simd.smallsort import LARGE
 
 _FEW_RANKS = 4
-# Past this depth a pivot is its part's exact median, so that no data takes over O(n log n).
+# Past this depth the pivot is a partition's exact median, so that no data takes over O(n log n).
 _GUESSED_DEPTH = 24
-_MOST_WAITING = _GUESSED_DEPTH + 33  # parts; exact medians halve a row at most 31 times
+# Partitions that wait at once. Exact medians halve a row at most 31 times.
+_MOST_WAITING = _GUESSED_DEPTH + 33
 
 
 def select(rows: NDArray[Any], ranks: NDArray[np.int64]) -> NDArray[Any]:
-    """As `bracket.select`, in a time that grows only with the logarithm of the ranks' number."""
+    """Select as `bracket.select` does, in a time that grows with the logarithm of the number of
+    ranks.
+    """
     key = key_dtype(rows.dtype)
     kernel = compiled(
         _select_many,
@@ -36,30 +39,34 @@ def select(rows: NDArray[Any], ranks: NDArray[np.int64]) -> NDArray[Any]:
     local, waiting = np.empty(ranks.shape[1], np.int64), np.empty((_MOST_WAITING, 5), np.int64)
     kernel(
         rows.view(key), *key_map(rows.dtype), ranks, _GUESSED_DEPTH, out,
-        keys, local, waiting, *workspace_for(rows),
+        keys, local, waiting, *workspace_for(rows.shape[1], key),
     )  # fmt: skip
     return from_keys(out, rows.dtype)
 
 
 @inlined
-def _median_of_three(part: Pointer, size: int) -> int:
+def _median_of_three(partition: Pointer, size: int) -> int:
     third = size // 3
-    a, b, c = part[jitter(1, third)], part[size // 2], part[size - 1 - jitter(2, third)]
+    a, b, c = (
+        partition[jitter(1, third)],
+        partition[size // 2],
+        partition[size - 1 - jitter(2, third)],
+    )
     median: int = max(min(a, b), min(max(a, b), c))
     return median
 
 
 @helper
-def _divide(part: Pointer, size: int, pivot: int, spare: Pointer) -> tuple[int, int]:
+def _divide(partition: Pointer, size: int, pivot: int, spare: Pointer) -> tuple[int, int]:
     """Move the keys below `pivot` to the front and those above it to the back, and count both."""
-    width, pivots = v.lanes(part), v.splat(part, pivot)
+    width, pivots = v.lanes(partition), v.splat(partition, pivot)
     below = above = 0
     for index in range(0, size, width):
-        keys, present = v.load(part, index), v.first_lanes(part, size - index)
-        below = v.compress(part, below, keys, present & (keys < pivots))
+        keys, present = v.load(partition, index), v.first_lanes(partition, size - index)
+        below = v.compress(partition, below, keys, present & (keys < pivots))
         above = v.compress(spare, above, keys, present & (pivots < keys))
     for index in range(0, above, width):
-        v.store(part, size - above + index, v.load(spare, index))
+        v.store(partition, size - above + index, v.load(spare, index))
     return below, above
 
 
@@ -83,12 +90,12 @@ def _select_many(
 ) -> None:
     """Kernel: `out[i]` gets the keys at the ascending `ranks[i]` of `rows[i]`.
 
-    A `waiting` part is `copy[start:stop]`, and holds the ranks `ranks[i, first:last]`.
+    A `waiting` partition is `copy[start:stop]`, and holds the ranks `ranks[i, first:last]`.
     """
     keys, room, asked = v.pointer_to(copy), v.pointer_to(workspace), v.pointer_to(local)
     width, length = v.lanes(keys), rows.shape[1]
     flips, biases = v.splat(keys, flip), v.splat(keys, bias)
-    as_is: Any = np.int64(0)  # the flip and bias of what already is keys
+    as_is: Any = np.int64(0)  # the flip and the bias for values that are keys already
     for i in range(len(rows)):
         row, whole = v.pointer_to(rows[i]), length & -width
         for index in range(0, whole, width):
@@ -100,18 +107,18 @@ def _select_many(
             count -= 1
             entry = v.pointer_to(waiting[count])
             start, stop, first, last, depth = entry[0], entry[1], entry[2], entry[3], entry[4]
-            part, size = v.advance(keys, start), stop - start
+            partition, size = v.advance(keys, start), stop - start
             found = v.advance(v.pointer_to(out[i]), first)
             is_last = size <= LARGE or last - first <= _FEW_RANKS
             if is_last or depth >= guessed_depth:
                 wanted, asked[0] = last - first if is_last else 1, size // 2
                 for at in range(wanted if is_last else 0):
                     asked[at] = ranks[i, first + at] - start
-                select_row(part, size, as_is, as_is, asked, wanted, found, room, capacity)
+                select_row(partition, size, as_is, as_is, asked, wanted, found, room, capacity)
                 if is_last:
                     continue
-            pivot = found[0] if depth >= guessed_depth else _median_of_three(part, size)
-            below, above = _divide(part, size, pivot, room)
+            pivot = found[0] if depth >= guessed_depth else _median_of_three(partition, size)
+            below, above = _divide(partition, size, pivot, room)
             tied = first
             while tied < last and ranks[i, tied] < start + below:
                 tied += 1

@@ -15,7 +15,7 @@ from daskproc.backends.simd.keying import Lanes, Pointer, keyed, keys_or_padding
 _STRETCH = 4096  # elements between two checks of the buffers' capacity
 SLACK = _STRETCH + 64
 _PREFETCH = 4096  # elements
-_GLANCE = 1024  # elements between two chances for `is_constant` to give up
+_GLANCE = 1024  # `is_constant` checks for a difference after each run of this many elements
 _HAS_MASKS = v.TARGET.has_masks
 
 Triple = tuple[int, int, int]
@@ -27,7 +27,7 @@ def _sift(
 ) -> tuple[Lanes, int]:
     """Count the keys below one bracket, and append those inside it."""
     is_below = keys < low
-    # With mask registers, the second comparison is free to build on the inverse of the first.
+    # With mask registers, the second comparison can use the inverse of the first at no cost.
     counts = v.tally(counts, ~is_below if _HAS_MASKS else is_below)
     return counts, v.compress(out, end, keys, ~is_below & ~(high < keys))
 
@@ -90,7 +90,8 @@ def collect_three(
     out_b, out_c = v.advance(out, capacity + SLACK), v.advance(out, 2 * (capacity + SLACK))
     below_a = below_b = below_c = v.splat(out, 0)
     end_a = end_b = end_c = dropped_a = dropped_b = dropped_c = 0
-    # The last vector's worth stands in for the padded tail, which would spoil the greatest.
+    # The extremes start from the last whole vector, since the padding of the tail would be taken
+    # for the greatest key.
     least = greatest = keyed(v.load(source, size - width), flips, biases)
     index, whole = 0, size & -width
     while index < whole:
@@ -150,22 +151,24 @@ def count_numbers(source: Pointer, size: int, flip: int, bias: int) -> tuple[int
 
 @helper
 def split(source: Pointer, size: int, flip: int, bias: int, pivot: int) -> Triple:
-    """Count the keys up to `pivot`, and find the nearest key on each side of the cut.
+    """Count the keys up to `pivot`, and find the nearest key on each side of that threshold.
 
     `pivot` is below the top key, and `size` is at least a vector.
     """
     width, top = v.lanes(source), top_key(source)
     flips, biases = v.splat(source, flip), v.splat(source, bias)
-    cut = v.splat(source, pivot + 1)
-    # With the cut moved to the bottom of the range, the left side wraps round to the top: the
+    threshold = v.splat(source, pivot + 1)
+    # With the threshold moved to the bottom of the range, the left side wraps round to the top: the
     # greatest shifted key is the last on the left, and the least is the first on the right.
     shift = v.splat(source, pivot - top)
     left = right = keyed(v.load(source, size - width), flips, biases) - shift
     index, whole = 0, size & -width
-    count = v.tally(v.splat(source, 0), keys_or_padding(source, whole, size, flips, biases) < cut)
+    count = v.tally(
+        v.splat(source, 0), keys_or_padding(source, whole, size, flips, biases) < threshold
+    )
     while index < whole:
         keys = keyed(v.load(source, index), flips, biases)
-        count = v.tally(count, keys < cut)
+        count = v.tally(count, keys < threshold)
         left, right = v.maximum(left, keys - shift), v.minimum(right, keys - shift)
         index += width
     # The other lanes are spread first, so that the sums wrap at the keys' own width.

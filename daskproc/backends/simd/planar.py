@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
@@ -25,7 +24,8 @@ from daskproc.backends.simd.compiler import compiled, inlined
 from daskproc.backends.simd.keying import Pointer
 from daskproc.backends.windows.geometry import Places, Ranks, Shape, reach, result_shape, tiling_for
 
-_SIDE = 256  # of the values under a tile, so that a row and a column take a byte each
+# The side of the values under a tile. Up to this, a row and a column each fit into a byte.
+_SIDE = 256
 _PITCH = _SIDE + 32
 _LEAST_RANK = -(1 << 15)  # ranks are held in 16 bits
 _LEAST_TILE = 96  # windows along each side
@@ -37,7 +37,7 @@ def select(values: NDArray[Any], window: Shape, ranks: Ranks) -> NDArray[Any]:
     tile = tuple(map(_side, window, shape))
     under, tiling = reach(window, tile), tiling_for(values.shape, window, tile)
     (height, rows), (width, columns) = (
-        own for own in zip(window, under, strict=True) if own[0] > 1
+        (length, size) for length, size in zip(window, under, strict=True) if length > 1
     )
     kernel = compiled(
         _select_in_tile,
@@ -57,14 +57,18 @@ def select(values: NDArray[Any], window: Shape, ranks: Ranks) -> NDArray[Any]:
 
 
 def _side(length: int, size: int) -> int:
-    """Small tiles sort much of their neighbours' values, and in large ones a cursor goes far."""
+    """Choose a tile's side.
+
+    Small tiles sort shared values again, and in large ones cursors move far.
+    """
     most = min(max(_LEAST_TILE, 3 * length), _SIDE + 1 - length) if length > 1 else 1
     return math.ceil(size / math.ceil(size / most))
 
 
 def _in_order(keys: NDArray[Any], places: Places, starts: Places) -> Iterator[NDArray[np.uint16]]:
-    """For the tile at each start, its `places` in the order of its keys."""
-    has_room = keys.itemsize < 8  # for a place beside the key: NumPy sorts sooner than it argsorts
+    """Yield, for the tile at each start, its `places` sorted by its keys."""
+    # If a place fits beside its key, they are sorted together, which is quicker than `argsort`.
+    has_room = keys.itemsize < 8
     if has_room:
         keys = np.left_shift(keys, 16, dtype=np.promote_types(np.int32, f"i{2 * keys.itemsize}"))
     tiles, places = sliding_window_view(keys, places.shape), places.astype(keys.dtype)
@@ -76,7 +80,7 @@ def _in_order(keys: NDArray[Any], places: Places, starts: Places) -> Iterator[ND
         yield order.astype(np.uint16)
 
 
-@v.instruction(lambda coordinates, first, length: types.int64)
+@v.instruction(lambda coordinates, first, length: "int64")
 def _within(builder: Any, coordinates: Any, first: Any, length: Any) -> Any:
     """A bit for each of 64 bytes: whether it is one of the `length` from `first` on."""
     kind = ir.VectorType(v.I8, 64)

@@ -1,7 +1,7 @@
 """Selection in deep stacks, a byte of the key at a time, with a pixel in each lane.
 
-A network's work for each element grows with the depth, and this does not. A *group* is as many
-pixels as a register has bytes. Each pixel has a base, up to which its answer is known. A round
+Unlike a sorting network's, the work for each element does not grow with the depth. A *group* is
+as many pixels as a register has bytes. Each pixel has a base: its answer's leading bits. A round
 turns every key into a digit: the next byte of its distance from the base, clamped. Clamping keeps
 the order, so the digit at the wanted rank is the answer's, and bisection finds it by counting, on
 whole registers of bytes. Bits in which no keys differ are skipped. Once the answer is the least key
@@ -17,7 +17,6 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
 from numpy.typing import NDArray
 
 from daskproc.backends.keys import key_dtype, key_map
@@ -28,8 +27,8 @@ from daskproc.backends.simd.keying import Lanes, Pointer, keyed, unkeyed
 GROUP = v.TARGET.vector_bytes
 DEEPEST = 1 << 14  # ranks are counted in 16-bit lanes
 LEAST, GREATEST, SEARCHED, NEXT = range(4)  # how each column of ranks is found
-_CHUNK = 64 * GROUP  # digits that are counted between two turns at fetching
-_STRETCH_BYTES = 512  # of each frame at a time; memory is slower to give shorter pieces
+_CHUNK = 64 * GROUP  # digits that are counted between two calls of `_fetch`
+_STRETCH_BYTES = 512  # of each frame at a time; shorter reads from memory are slower
 
 
 def ways(ranks: NDArray[np.int64], length: int) -> NDArray[np.int64]:
@@ -112,7 +111,7 @@ def _widened(builder: Any, like: Any, small: Any, shift: Any) -> Any:
     return builder.shl(builder.zext(small, like.type), v.emit_splat(builder, like.type, shift))
 
 
-@v.instruction(lambda keys, base, shift: v.Vector(types.int8, GROUP))
+@v.instruction(lambda keys, base, shift: v.Vector("int8", GROUP))
 def _digit(builder: Any, keys: Any, base: Any, shift: Any) -> Any:
     """`(keys - base) >> shift`, clamped to a byte, less 128 so that it compares as signed."""
     distance = _emit_unsigned(builder, "usub.sat", keys, base)
@@ -122,21 +121,21 @@ def _digit(builder: Any, keys: Any, base: Any, shift: Any) -> Any:
     return builder.xor(small, ir.Constant(small.type, 128))
 
 
-@v.instruction(lambda keys: types.int64)
+@v.instruction(lambda keys: "int64")
 def _most_bits(builder: Any, keys: Any) -> Any:
     name = f"llvm.vector.reduce.or.{v.mangled(keys.type)}"
     joined = builder.zext(v.call(builder, name, keys.type.element, keys), v.I64)
     return builder.sub(v.I64(64), builder.ctlz(joined, ir.IntType(1)(0)))
 
 
-# The lines still to fetch are `lines[plan[_AT]:plan[_END]]`, of which each turn takes plan[_PACE].
-_AT, _END, _PACE, _TURNS = range(4)
+# The lines still to fetch are `lines[plan[_AT]:plan[_END]]`, and each call takes plan[_PACE].
+_AT, _END, _PACE, _CALLS = range(4)
 
 
 @inlined
 def _fetch(source: Pointer, lines: Pointer, plan: Pointer) -> None:
     at, stop = plan[_AT], min(plan[_AT] + plan[_PACE], plan[_END])
-    plan[_AT], plan[_TURNS] = stop, plan[_TURNS] + 1
+    plan[_AT], plan[_CALLS] = stop, plan[_CALLS] + 1
     while at < stop:
         v.prefetch(source, lines[at])
         at += 1
@@ -166,15 +165,15 @@ def _search(
         while bit > 1 and not is_first:
             bit >>= 1
             trial, count, index = digit | _all(digit, bit), _all(rank, 0), 0
-            cut = trial ^ _all(digit, 128)
+            threshold = trial ^ _all(digit, 128)
             while index < size:
                 _fetch(*fetching)
                 stop, even, odd = min(index + _CHUNK, size), none, none
                 while index < stop:
-                    even = v.tally(even, v.load(digits, index) < cut)
-                    odd = v.tally(odd, v.load(digits, index + GROUP) < cut)
-                    even = v.tally(even, v.load(digits, index + 2 * GROUP) < cut)
-                    odd = v.tally(odd, v.load(digits, index + 3 * GROUP) < cut)
+                    even = v.tally(even, v.load(digits, index) < threshold)
+                    odd = v.tally(odd, v.load(digits, index + GROUP) < threshold)
+                    even = v.tally(even, v.load(digits, index + 2 * GROUP) < threshold)
+                    odd = v.tally(odd, v.load(digits, index + 3 * GROUP) < threshold)
                     index += 4 * GROUP
                 count = count + _widened(count, even + odd, 0)
             is_past = rank < count
@@ -186,15 +185,15 @@ def _search(
     is_tied = rank + one < up_to
     if not is_first and (not wants_next or v.all_of(is_tied)):
         return base, base
-    # Keys below the cut wrap round to the top.
-    cut = base if is_first else base + _all(base, 1)
+    # Keys below the threshold wrap round to the top.
+    threshold = base if is_first else base + _all(base, 1)
     first = second = _all(base, -1)
     for index in range(0, size, GROUP):
-        distance = _load(column, index) - cut
+        distance = _load(column, index) - threshold
         first, second = _lesser(first, distance), _lesser(second, _greater(first, distance))
     if is_first:
-        return cut + first, cut + second
-    return base, v.where(is_tied, base, cut + first)
+        return threshold + first, threshold + second
+    return base, v.where(is_tied, base, threshold + first)
 
 
 def _select_by_bytes(
@@ -209,19 +208,22 @@ def _select_by_bytes(
     pacing: NDArray[np.int64],
     out: NDArray[Any],
 ) -> None:
-    """Kernel: `out[k, i]` gets the element at `ranks[k, i]`. Groups may share one of ranks."""
+    """Kernel: `out[k, i]` gets the element at `ranks[k, i]`.
+
+    All groups may share one set of ranks.
+    """
     column, plan, count = v.pointer_to(staged), v.pointer_to(pacing), len(slices)
     size, pitch = len(staged), slices.strides[1] // slices.itemsize
     like = _load(column, 0)
     flips, biases = _all(like, flip), _all(like, bias) - _all(like, 1 << v.bit_width(column) - 1)
     for start in range(0, count, GROUP):
         at = min(start, count - GROUP)  # the last group overlaps the one before it
-        turn = start // GROUP % len(ahead)
-        stretch = v.advance(v.pointer_to(slices), start - turn * GROUP)
-        fetching = stretch, v.advance(v.pointer_to(ahead), turn * ahead.shape[1]), plan
-        # Spread the fetching over as many turns as the last group took.
-        plan[_PACE] = ahead.shape[1] // max(1, plan[_TURNS]) + 1
-        plan[_AT], plan[_END], plan[_TURNS] = 0, ahead.shape[1], 0
+        group = start // GROUP % len(ahead)
+        stretch = v.advance(v.pointer_to(slices), start - group * GROUP)
+        fetching = stretch, v.advance(v.pointer_to(ahead), group * ahead.shape[1]), plan
+        # Spread the fetching over as many calls of `_fetch` as the last group made.
+        plan[_PACE] = ahead.shape[1] // max(1, plan[_CALLS]) + 1
+        plan[_AT], plan[_END], plan[_CALLS] = 0, ahead.shape[1], 0
 
         frame, least, greatest = v.advance(v.pointer_to(slices), at), _all(like, -1), _all(like, 0)
         for index in range(0, size, GROUP):

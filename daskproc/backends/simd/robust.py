@@ -25,7 +25,7 @@ def mad(ordered: NDArray[Any]) -> NDArray[Any]:
 
 def clipped(ordered: NDArray[Any], *how: Any) -> NDArray[np.float64]:
     out = np.empty((3, len(ordered)))
-    arguments = "float64", "int64", "float64", "boolean", "float64[:, ::1]"
+    arguments = "float64", "float64", "int64", "float64", "boolean", "float64[:, ::1]"
     kernel: Any = compiled(_clip, f"const {ordered.dtype}[:, :]", *arguments)
     kernel(ordered, *how, out)
     return out
@@ -101,7 +101,8 @@ def _within(row: Row, low: int, high: int, least: float, most: float) -> tuple[i
 
 def _clip(
     ordered: NDArray[Any],
-    sigma: float,
+    sigma_lower: float,
+    sigma_upper: float,
     rounds: int,
     mad_scale: float,
     readmits: bool,
@@ -118,13 +119,14 @@ def _clip(
             centre, first, scaled = _sums(row, low, high)
             if not left:
                 break
-            width = sigma * scaled / (high - low)
+            below, above = sigma_lower * scaled / (high - low), sigma_upper * scaled / (high - low)
             if mad_scale:
-                width = sigma * (_mad(row, low, high, centre, 0.5) * mad_scale)
-            kept = _within(row, low, high, centre - width, centre + width)
+                spread = _mad(row, low, high, centre, 0.5) * mad_scale
+                below, above = sigma_lower * spread, sigma_upper * spread
+            kept = _within(row, low, high, centre - below, centre + above)
             left = 0 if kept == (low, high) else left - 1
             if readmits and not left:
-                kept = _within(row, start, end, centre - width, centre + width)
+                kept = _within(row, start, end, centre - below, centre + above)
             if kept == (low, high):
                 break
             low, high = kept

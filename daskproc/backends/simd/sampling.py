@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,9 +17,10 @@ _JITTERED = np.arange(_MOST_DRAWN) + np.random.default_rng(0).uniform(0, 0.9999,
 
 
 class Sample(NamedTuple):
-    keys: NDArray[Any]  # (rows, drawn), or one row for all
-    size: int  # elements in a row that the ranks count
-    variance: float  # of the share of a row that lies below a key, over share * (1 - share)
+    keys: NDArray[Any]  # (rows, drawn), or a single row that serves for all
+    size: int  # the number of elements in a row among which the ranks count
+    # The variance of the share of a row that lies below a key, divided by share * (1 - share).
+    variance: float
 
     def places(self, ranks: NDArray[np.int64], deviations: Any) -> NDArray[np.int64]:
         """The (rows, k, deviations) places round each rank. They may lie outside the sample."""
@@ -31,19 +33,27 @@ class Sample(NamedTuple):
         return self.keys[rows, np.minimum(np.maximum(places, 0), self.keys.shape[1] - 1)]
 
     def are_inner(self, ranks: NDArray[np.int64]) -> NDArray[np.bool_]:
-        """Which ranks need a search. The least and the greatest key come free with every pass."""
+        """Tell which ranks need a search.
+
+        Every pass finds the least and the greatest key anyway.
+        """
         return (ranks > 0) & (ranks < self.size - 1)
 
 
 def of_each(rows: NDArray[Any], mask: SharedMask | None = None) -> Sample:
     """A sample of each row, large enough that few elements lie between neighbours in it."""
-    length = rows.shape[1]
-    places = _scattered(length, min(_MOST_DRAWN, round(length ** (2 / 3) / 3) + 1))
-    if mask is not None:
-        # With its first valid element, no mask can leave a sample empty.
-        places = np.append(places[mask.valid[places]], mask.valid.argmax())
+    length, places = rows.shape[1], places_in(rows.shape[1], mask)
     drawn = np.stack([row.take(places) for row in rows])
     return Sample(_sorted_keys(drawn), length if mask is None else mask.size, 1 / len(places))
+
+
+def places_in(length: int, mask: SharedMask | None) -> NDArray[np.int64]:
+    """Where to draw the sample of a frame."""
+    places = _scattered(length, min(_MOST_DRAWN, round(length ** (2 / 3) / 3) + 1))
+    if mask is None:
+        return places
+    # The first valid element is added, so that no mask can leave the sample empty.
+    return np.append(places[mask.valid[places]], mask.valid.argmax())
 
 
 def of_all(rows: NDArray[Any]) -> Sample:
@@ -53,8 +63,11 @@ def of_all(rows: NDArray[Any]) -> Sample:
     return Sample(_sorted_keys(found[None]), length, 1 / drawn + 1 / length)
 
 
+@lru_cache(8)
 def _scattered(size: int, drawn: int) -> NDArray[np.int64]:
-    """A place in each of `drawn` equal stretches, at random so that no period matches."""
+    """Pick a random place in each of `drawn` equal intervals, so that no period of the data
+    matches.
+    """
     return (_JITTERED[:drawn] * (size / drawn)).astype(np.int64)
 
 

@@ -21,11 +21,17 @@ from daskproc.backends.simd.compiler import aligned, compiled, helper, inlined
 from daskproc.backends.simd.keying import NO_FLAGS, Pointer, keyed, leave_out, top_key
 from daskproc.backends.simd.sampling import Sample
 
-IS_MASKED = False  # each kernel is compiled with its own
+IS_MASKED = False  # `compiled` replaces this in each variant of the kernel
 _DEVIATIONS = np.array([-3, -2, -1.3, -0.6, 0, 0.6, 1.3, 2, 3])  # where to look in the sample
-_SPREAD_OUT = [1, 1, 3, 3, 5, 5, 7, 7, 7]  # which of those to probe, if they are not tied
+# which of those places to probe, if their keys are not tied
+_SPREAD_OUT = [1, 1, 3, 3, 5, 5, 7, 7, 7]
 _MOST_TIED = 4  # distinct keys near a rank
-_MOST_PROBES = {1: 128, 2: 64, 4: 32, 8: 24}  # by the bytes of a key; past these, keeping pays
+_MOST_PROBES = {
+    1: 128,
+    2: 64,
+    4: 32,
+    8: 24,
+}  # by the bytes of a key; with more, brackets are quicker
 _STRETCH = 128  # vectors, which stay in the first-level cache, and which 8-bit lanes can count
 _PREFETCH_BYTES = 8192
 # What is known of a rank: its key is from LOW to HIGH, as are those of ranks START up to STOP.
@@ -79,7 +85,10 @@ def select(
 def count_staged(
     staged: Pointer, size: int, probes: Pointer, counts: Pointer, coming: Pointer, pace: int
 ) -> None:
-    """Add to four `counts` the keys below four `probes`, and fetch `pace` elements a vector."""
+    """Add the keys below each of four `probes` to its count.
+
+    Prefetch `pace` elements for each vector.
+    """
     a, b = v.splat(staged, probes[0]), v.splat(staged, probes[1])
     c, d = v.splat(staged, probes[2]), v.splat(staged, probes[3])
     below_a = below_b = below_c = below_d = v.splat(staged, 0)
@@ -117,12 +126,12 @@ def _count(
     # Each loop over a stretch fetches its share of a later one, so that memory is never idle.
     pace = -(-width // (1 + (number + 3) // 4))
     for start in range(0, length, _STRETCH * width):
-        part, size = v.advance(row, start), min(_STRETCH * width, length - start)
-        coming = v.advance(part, _PREFETCH_BYTES * 8 // v.bit_width(row))
+        stretch, size = v.advance(row, start), min(_STRETCH * width, length - start)
+        coming = v.advance(stretch, _PREFETCH_BYTES * 8 // v.bit_width(row))
         index, whole = 0, size & -width
         while index < whole:
             v.prefetch(coming, 0)
-            keys = keyed(v.load(part, index), flips, biases)
+            keys = keyed(v.load(stretch, index), flips, biases)
             if is_masked:
                 valid = v.lanes_in(row, flags, start + index)
                 keys, least, greatest = leave_out(row, keys, valid, least, greatest)
@@ -134,7 +143,7 @@ def _count(
             valid = v.first_lanes(row, size - whole)
             if is_masked:
                 valid = v.lanes_in(row, flags, start + whole)
-            keys = keyed(v.load_masked(part, whole, valid), flips, biases)
+            keys = keyed(v.load_masked(stretch, whole, valid), flips, biases)
             keys, least, greatest = leave_out(row, keys, valid, least, greatest)
             v.store(staged, whole, keys)
         for at in range(0, number, 4):
@@ -152,7 +161,7 @@ def _append(probes: Pointer, number: int, probe: int) -> int:
 
 @inlined
 def _propose(known: Pointer, rank: int, probes: Pointer, number: int) -> int:
-    """Append four probes round where `rank` would be, were the keys spread evenly."""
+    """Append four probes round the place where `rank` would be if the keys were spread evenly."""
     low, high, count = known[_LOW], known[_HIGH], known[_STOP] - known[_START]
     span, share = high - low + 1, (rank - known[_START] + 0.5) / count
     step = min(span / 5, 1.3 * span * math.sqrt(share * (1 - share) / count))
@@ -160,8 +169,8 @@ def _propose(known: Pointer, rank: int, probes: Pointer, number: int) -> int:
         step = span / 5
     known[_LAST_SPAN], step = span, max(step, 1.0)
     first = max(step, min(span * share + 0.5 - 1.5 * step, span - 4 * step))
-    for turn in range(4):
-        number = _append(probes, number, min(high, low + int(first + turn * step)))
+    for probe in range(4):
+        number = _append(probes, number, min(high, low + int(first + probe * step)))
     return number
 
 
@@ -187,10 +196,10 @@ def _search(
         if not is_found[i]:
             continue
         row = v.advance(v.pointer_to(rows), i * rows.strides[0] // rows.itemsize)
-        number, own = 0, i if len(first) > 1 else 0
+        number, sampled = 0, i if len(first) > 1 else 0
         for at in range(first.shape[1]):
-            if ~top < first[own, at] < top:
-                number = _append(probes, number, first[own, at])
+            if ~top < first[sampled, at] < top:
+                number = _append(probes, number, first[sampled, at])
         for k in range(len(states)):
             known = v.advance(v.pointer_to(states), 5 * k)
             known[_LOW], known[_HIGH], known[_START], known[_STOP] = ~top, top, 0, size

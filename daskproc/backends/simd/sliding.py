@@ -18,7 +18,8 @@ from daskproc.backends.simd.compiler import compiled, inlined
 from daskproc.backends.simd.keying import Pointer
 from daskproc.backends.windows.geometry import Ranks, Shape, offsets, result_shape
 
-_GROUP = 64  # words that also have a count, so that a cursor can cross a wide gap quickly
+# Each group of this many words has a count, so that a cursor can cross a wide gap quickly.
+_GROUP = 64
 
 
 def select(values: NDArray[Any], window: Shape, ranks: Ranks) -> NDArray[Any]:
@@ -46,7 +47,7 @@ def _order(keys: NDArray[Any]) -> NDArray[np.int64]:
     if keys.itemsize == 8:
         return np.argsort(keys)
     packed = keys.astype(np.int64) << 32 | np.arange(len(keys))
-    packed.sort()  # NumPy sorts sooner than it argsorts
+    packed.sort()  # this is quicker than `argsort`
     return packed & 0xFFFFFFFF
 
 

@@ -9,8 +9,6 @@ from __future__ import annotations
 
 from typing import Any
 
-from numba import types
-
 from daskproc.backends.simd import vector as v
 from daskproc.backends.simd.compiler import helper, inlined
 from daskproc.backends.simd.keying import Pointer, keyed, keys_or_padding
@@ -52,7 +50,7 @@ def _network(size: int) -> Any:
         for start, register in zip(starts, registers, strict=True):
             v.emit_store(builder, keys, start, register)
 
-    return v.instruction(lambda keys: types.none)(sort)
+    return v.instruction(lambda keys: "none")(sort)
 
 
 _sort_small, _sort_large = _network(SMALL), _network(LARGE)

@@ -17,7 +17,7 @@ def of_table(table: NDArray[np.uint16]) -> tuple[NDArray[Any], NDArray[Any]]:
 
 
 def _add(table: NDArray[Any], by_row: NDArray[Any], by_column: NDArray[Any]) -> None:
-    """Kernel."""
+    """Kernel: set the sum of each row, and add each row to the sums of the columns."""
     for number in range(len(table)):
         row, total = table[number], np.uint32(0)
         for column in range(len(row)):

@@ -18,9 +18,9 @@ from daskproc.backends.simd.keying import Pointer, keyed, unkeyed
 from daskproc.backends.windows.geometry import Ranks, Shape, result_shape, tiling_for
 from daskproc.backends.windows.programs import program_for, tile_for
 
-# A slot holds several vectors, which repays reading a step from the table.
+# A slot holds several vectors, so that reading a step from the table costs little beside it.
 _SLOT_BITS = 1024
-_MOST_WINDOWS = 256  # in a tile: more save few comparisons, and outgrow the cache
+_MOST_WINDOWS = 256  # in a tile; larger tiles save few comparisons, and outgrow the cache
 
 
 def select(values: NDArray[Any], window: Shape, ranks: Ranks) -> NDArray[Any]:

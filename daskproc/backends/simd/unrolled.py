@@ -8,8 +8,9 @@ values. The network then gives every rank up to that of a full window, and a cou
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
@@ -20,10 +21,11 @@ from daskproc.backends.simd import vector as v
 from daskproc.backends.simd import written
 from daskproc.backends.simd.compiler import aligned, compiled, inlined
 from daskproc.backends.simd.keying import Lanes, Pointer, magnitude
-from daskproc.backends.windows.geometry import Extent, Places, Shape, reach, tiling_for
+from daskproc.backends.windows.geometry import Extent, Places, Shape, Tiling, reach, tiling_for
 from daskproc.backends.windows.programs import tile_for
 
-NETWORK, IS_FLOAT, HAS_HOLES, PITCH = "", False, False, 0  # each kernel is compiled with its own
+# `compiled` replaces these constants in each variant of the kernel.
+NETWORK, IS_FLOAT, HAS_HOLES, PITCH = "", False, False, 0
 _STAGED_BYTES = 32 << 10  # to stay in the first-level cache
 _SHORTEST_STRETCH, _MARGIN = 256, 192  # columns; the margin has room for a halo and a vector
 _DONE, _HAS_EMPTY, _MET_NAN = range(3)
@@ -37,19 +39,51 @@ def fill(
     mask: NDArray[np.bool_] | None,
     extents: Sequence[Extent],
     window: Shape,
-    ranks: NDArray[np.int32],
+    ranks: Shape,
     constant: Any,
 ) -> bool:
     """Give each window with `n` numbers its value at `ranks[n]`, and tell whether any had none.
 
     Floats then get NaN. The arrays have contiguous rows, and those of `out` at least 64 elements.
     """
-    # Data is taken to have no NaN, until that proves wrong.
-    if mask is None and _run(out, block, None, extents, window, ranks[-1:], constant) == _DONE:
-        return False
     if mask is None:
+        # First assume that the data has no NaN. The kernel stops if it meets one.
+        if _run(out, block, None, extents, window, ranks[-1:], constant) == _DONE:
+            return False
         mask = np.broadcast_to(np.zeros(block.shape[-1], bool), block.shape)
     return _run(out, block, mask, extents, window, ranks, constant) == _HAS_EMPTY
+
+
+class _Plan(NamedTuple):
+    """What all calls with one window and one shape share. A small filter is soon over."""
+
+    kernel: Callable[..., int]
+    tiling: Tiling
+    needs: NDArray[Any]  # for each rank of the network, the count of values that must be exceeded
+    specials: NDArray[Any]  # room for the constant, then a hole and infinity
+    staged_size: int
+
+
+@lru_cache(16)
+def _plan(dtype: np.dtype[Any], window: Shape, rows: Shape, ranks: Shape, has_holes: bool) -> _Plan:
+    """`rows` is the shape of the result without its last axis."""
+    key, across, band = key_dtype(dtype), window[:-1], range(ranks[0], ranks[-1] + 1)
+    tile = tile_for(across, rows, min(_MOST_ROWS, _MOST_VALUES // math.prod(window)))
+    tiling = tiling_for(reach(across, rows), across, tile)
+    count = len(tiling.reads) * (1 + has_holes)
+    pitch = _MARGIN + max(_SHORTEST_STRETCH, _STAGED_BYTES // count // key.itemsize & -64)
+    kernel = compiled(
+        _filter_rows,
+        *("const int64[::1]",) * 9,
+        *(f"const {key}[::1]", f"const {key}[::1]", "int64[::1]", f"{key}[::1]"),
+        NETWORK=written.describe(window, (*tile, 1), band, dtype.kind, pitch, has_holes),
+        IS_FLOAT=dtype.kind == "f",
+        HAS_HOLES=has_holes,
+        PITCH=pitch,
+    )
+    specials = (0, np.nan, np.inf) if dtype.kind == "f" else (0, np.iinfo(dtype).max, 0)
+    needs = (np.searchsorted(ranks, band) - 1).astype(key)
+    return _Plan(kernel, tiling, needs, np.array(specials, dtype), count * pitch)
 
 
 def _run(
@@ -58,49 +92,35 @@ def _run(
     mask: NDArray[np.bool_] | None,
     extents: Sequence[Extent],
     window: Shape,
-    ranks: NDArray[np.int32],
+    ranks: Shape,
     constant: Any,
 ) -> int:
-    key, across, (*others, columns) = key_dtype(block.dtype), window[:-1], extents
-    kind, band, has_holes = block.dtype.kind, range(ranks[0], ranks[-1] + 1), mask is not None
-    tile = tile_for(across, out.shape[:-1], min(_MOST_ROWS, _MOST_VALUES // math.prod(window)))
-    tiling = tiling_for(reach(across, out.shape[:-1]), across, tile)
-    count = len(tiling.reads) * (1 + has_holes)
-    stretch = max(_SHORTEST_STRETCH, _STAGED_BYTES // count // key.itemsize & -64)
-    kernel = compiled(
-        _filter_rows,
-        *("const int64[::1]",) * 9,
-        *(f"const {key}[::1]", f"const {key}[::1]", "int64[::1]", f"{key}[::1]"),
-        NETWORK=written.describe(window, (*tile, 1), band, kind, stretch + _MARGIN, has_holes),
-        IS_FLOAT=kind == "f",
-        HAS_HOLES=has_holes,
-        PITCH=stretch + _MARGIN,
-    )
-    beyond, shown = np.full(block.shape[-1], constant, block.dtype), np.zeros(block.shape[-1], bool)
-    rows = _addresses(block, others, beyond)
-    hole = np.nan if kind == "f" else np.iinfo(block.dtype).max
-    specials = np.array([constant, hole, np.inf if kind == "f" else 0], block.dtype).view(key)
-    return kernel(
-        rows, rows if mask is None else _addresses(mask, others, shown),
-        _addresses(out, list(map(Extent.plain, out.shape[:-1])), beyond), *tiling,
-        np.append(columns.before, columns.after),
-        np.array([
-            len(columns.before), len(columns.middle), columns.middle.start, out.shape[-1],
-            window[-1] - 1,
-        ]),
-        specials, (np.searchsorted(ranks, band) - 1).astype(key),
-        np.empty(2 * len(tiling.writes), np.int64), aligned((count * (stretch + _MARGIN),), key),
+    plan = _plan(block.dtype, window, out.shape[:-1], ranks, mask is not None)
+    key, (*others, columns) = plan.needs.dtype, extents
+    specials, constant_row = plan.specials.copy(), np.empty(block.shape[-1], block.dtype)
+    specials[0] = constant_row[...] = constant
+    rows = mask_rows = _addresses(block, others, constant_row)
+    if mask is not None:
+        unmasked_row = np.zeros(block.shape[-1], bool)
+        mask_rows = _addresses(mask, others, unmasked_row)
+    out_rows = _addresses(out, [Extent.plain(size) for size in out.shape[:-1]], constant_row)
+    middle = columns.middle
+    layout = len(columns.before), len(middle), middle.start, out.shape[-1], window[-1] - 1
+    return plan.kernel(
+        rows, mask_rows, out_rows, *plan.tiling, np.concatenate([columns.before, columns.after]),
+        np.array(layout), specials.view(key), plan.needs,
+        np.empty(2 * len(plan.tiling.writes), np.int64), aligned((plan.staged_size,), key),
     )  # fmt: skip
 
 
-def _addresses(array: NDArray[Any], extents: Sequence[Extent], beyond: NDArray[Any]) -> Places:
-    """Those of the rows that the extents name."""
-    addresses = np.array(array.ctypes.data)
-    for extent, stride in zip(extents, array.strides, strict=False):
-        addresses = addresses[..., None] + extent.places() * stride
+def _addresses(array: NDArray[Any], extents: Sequence[Extent], outside: NDArray[Any]) -> Places:
+    """The addresses of the rows that the extents name. Those beyond the ends are `outside`."""
+    addresses, places = np.array(array.ctypes.data), [extent.places() for extent in extents]
+    for along, stride in zip(places, array.strides, strict=False):
+        addresses = addresses[..., None] + along * stride
     for axis, extent in enumerate(extents):
-        if len(extent.middle) < extent.size:
-            addresses.swapaxes(0, axis)[extent.places() < 0] = beyond.ctypes.data
+        if -1 in extent.before.tolist() or -1 in extent.after.tolist():
+            addresses.swapaxes(0, axis)[places[axis] < 0] = outside.ctypes.data
     return addresses.ravel()
 
 
@@ -167,7 +187,7 @@ def _stage(
                 at += lanes
             if at < end:  # the last vector overlaps the one before it
                 at = end - lanes
-        else:  # one column, in every lane: those after it are written later
+        else:  # put one column into every lane; the columns after it are overwritten later
             column = edges[at] if at < first else at + shift if at < last else edges[at - layout[1]]
             hidden = _splat_flag(row, flags + column) if twin and column >= 0 else zero
             target = v.advance(row, at - start)

@@ -7,15 +7,11 @@ bounds: each kernel states what it relies on.
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 from daskproc.backends.simd.target import AVX2, target
 
@@ -23,34 +19,38 @@ TARGET = target()
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 
 
-class Vector(types.Type):  # type: ignore[misc]
-    def __init__(self, element: Any, lanes: int = 0) -> None:
-        """With more `lanes` than a register has, LLVM spreads the vector over several."""
-        self.element = element
-        self.lanes = lanes or 8 * TARGET.vector_bytes // element.bitwidth
-        self.llvm = ir.VectorType(ir.IntType(element.bitwidth), self.lanes)
-        super().__init__(f"Vector({self.lanes} x {element})")
+class Vector(NamedTuple):
+    """Names the type of a vector. LLVM spreads one over several registers if it has to."""
+
+    element: Any  # a Numba type, or its name
+    lanes: int = 0  # by default, as many as fill a register
 
 
-class Mask(types.Type):  # type: ignore[misc]
-    def __init__(self, lanes: int) -> None:
-        self.lanes = lanes
-        self.llvm = ir.VectorType(ir.IntType(1), lanes)
-        super().__init__(f"Mask({lanes})")
+class Mask(NamedTuple):
+    """Names the type of a mask."""
+
+    lanes: int
 
 
-@register_model(Vector)
-@register_model(Mask)
-class _RegisterModel(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, front_type: Any) -> None:
-        super().__init__(manager, front_type, front_type.llvm)
+class Instruction(NamedTuple):
+    stub: Callable[..., Any]
+    returns: Callable[..., Any]
+    emit: Callable[..., Any]
+    constant: int | None
 
 
-def instruction(returns: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]:
+# Instructions wait here until a kernel has to be compiled, and `translation` hands them to Numba.
+UNREGISTERED: list[Instruction] = []
+
+
+def instruction(
+    returns: Callable[..., Any], constant: int | None = None
+) -> Callable[[Callable[..., Any]], Any]:
     """Turn `emit(builder, *values)`, which writes LLVM code, into a function for kernels.
 
-    `returns` maps the Numba types of the arguments to that of the result. Its parameters
-    become the function's.
+    `returns` has the function's parameters. It gets the Numba types of the arguments, and gives
+    the result's: one of those, a name such as "int64" or "none", a `Vector` or a `Mask`. The
+    argument at position `constant` is known when compiling, and `emit` gets its Python value.
     """
 
     def decorate(emit: Callable[..., Any]) -> Any:
@@ -58,22 +58,24 @@ def instruction(returns: Callable[..., Any]) -> Callable[[Callable[..., Any]], A
             raise NotImplementedError(f"{emit.__name__} runs only inside kernels")
 
         stub.__name__, stub.__doc__ = emit.__name__, emit.__doc__
-        type_callable(stub)(lambda _context: returns)
-
-        @lower_builtin(stub, types.VarArg(types.Any))  # type: ignore[untyped-decorator]
-        def lower(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-            result = emit(builder, *values)
-            return context.get_dummy_value() if result is None else result
-
+        UNREGISTERED.append(Instruction(stub, returns, emit, constant))
         return stub
 
     return decorate
 
 
 def call(builder: Any, name: str, returns: Any, *values: Any) -> Any:
-    """Call one of LLVM's own intrinsics."""
+    """Call one of LLVM's intrinsics."""
     signature = ir.FunctionType(returns, [value.type for value in values])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), values)
+    return builder.call(_declared(builder.module, name, signature), values)
+
+
+def _declared(module: Any, name: str, signature: Any) -> Any:
+    return module.globals[name] if name in module.globals else ir.Function(module, signature, name)
+
+
+def _mask_for(pointer: Any) -> Mask:
+    return Mask(8 * TARGET.vector_bytes // pointer.dtype.bitwidth)
 
 
 def mangled(vector_type: Any) -> str:
@@ -110,13 +112,14 @@ def emit_load_masked(builder: Any, pointer: Any, index: Any, mask: Any) -> Any:
     if TARGET.has_masks or (TARGET is AVX2 and vector_type.element.width >= 32):
         name = f"llvm.masked.load.{mangled(vector_type)}.p0"
         return call(builder, name, vector_type, address, I32(1), mask, zeros)
-    # LLVM would branch for each lane, though all are wanted in every load but a row's last.
-    room, bits = cgutils.alloca_once(builder, vector_type), _mask_bits(builder, mask)
-    whole = builder.block
+    # LLVM would branch for each lane, although only the last load of a row leaves any out.
+    with builder.goto_entry_block():
+        room = builder.alloca(vector_type)
+    bits, whole = _mask_bits(builder, mask), builder.block
     with builder.if_then(builder.icmp_signed("!=", bits, I64(2**vector_type.count - 1)), False):
         name = f"load_some_{mangled(vector_type)}"
         signature = ir.FunctionType(ir.VoidType(), [address.type, I64, room.type])
-        function = cgutils.get_or_insert_function(builder.module, signature, name)
+        function = _declared(builder.module, name, signature)
         if function.is_declaration:
             _define_partial_load(function, vector_type)
         builder.call(function, [address, bits, room])
@@ -188,14 +191,9 @@ def _reduce(builder: Any, name: str, vector: Any) -> Any:
 # Pointers
 
 
-@intrinsic  # type: ignore[untyped-decorator]
-def pointer_to(_typing: Any, array: Any) -> Any:
+def pointer_to(array: Any) -> Any:
     """The address of an array's first element."""
-
-    def lower(context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        return context.make_array(array)(context, builder, values[0]).data
-
-    return types.CPointer(array.dtype)(array), lower
+    raise NotImplementedError("pointer_to runs only inside kernels")
 
 
 @instruction(lambda pointer, count: pointer)
@@ -203,25 +201,25 @@ def advance(builder: Any, pointer: Any, count: Any) -> Any:
     return builder.gep(pointer, [count])
 
 
-@instruction(lambda pointer: types.int64)
+@instruction(lambda pointer: "int64")
 def lanes(builder: Any, pointer: Any) -> Any:
     """How many of the elements behind `pointer` make a vector."""
     return I64(vector_of(pointer).count)
 
 
-@instruction(lambda pointer: types.int64)
+@instruction(lambda pointer: "int64")
 def bit_width(builder: Any, pointer: Any) -> Any:
     return I64(pointer.type.pointee.width)
 
 
-prefetch = instruction(lambda pointer, index: types.none)(emit_prefetch)
+prefetch = instruction(lambda pointer, index: "none")(emit_prefetch)
 
 
 # Moving vectors
 
 load = instruction(lambda pointer, index: Vector(pointer.dtype))(emit_load)
 load_masked = instruction(lambda pointer, index, mask: Vector(pointer.dtype))(emit_load_masked)
-store = instruction(lambda pointer, index, vector: types.none)(emit_store)
+store = instruction(lambda pointer, index, vector: "none")(emit_store)
 
 
 @instruction(lambda pointer, scalar: Vector(pointer.dtype))
@@ -230,7 +228,7 @@ def splat(builder: Any, pointer: Any, scalar: Any) -> Any:
     return emit_splat(builder, vector_of(pointer), scalar)
 
 
-@instruction(lambda pointer, count: Mask(Vector(pointer.dtype).lanes))
+@instruction(lambda pointer, count: _mask_for(pointer))
 def first_lanes(builder: Any, pointer: Any, count: Any) -> Any:
     """A mask of the first `count` lanes; `count` must fit a lane, and may be negative."""
     vector_type = vector_of(pointer)
@@ -238,7 +236,7 @@ def first_lanes(builder: Any, pointer: Any, count: Any) -> Any:
     return builder.icmp_signed("<", numbers, emit_splat(builder, vector_type, count))
 
 
-@instruction(lambda pointer, flags, index: Mask(Vector(pointer.dtype).lanes))
+@instruction(lambda pointer, flags, index: _mask_for(pointer))
 def lanes_in(builder: Any, pointer: Any, flags: Any, index: Any) -> Any:
     """A mask from the bools that start at `index`."""
     lanes = vector_of(pointer)
@@ -250,7 +248,7 @@ def lanes_in(builder: Any, pointer: Any, flags: Any, index: Any) -> Any:
     )
 
 
-@instruction(lambda pointer, index, vector, keep: types.int64)
+@instruction(lambda pointer, index, vector, keep: "int64")
 def compress(builder: Any, pointer: Any, index: Any, vector: Any, keep: Any) -> Any:
     """Append the lanes in `keep` at `index`, and return the new end.
 
@@ -291,16 +289,18 @@ def _compress_by_table(builder: Any, pointer: Any, index: Any, vector: Any, keep
     dropped = _mask_bits(builder, builder.not_(keep))
     for start in range(0, vector.type.count, count):
         drop = builder.and_(builder.lshr(dropped, I64(start)), I64((1 << count) - 1))
-        part = shuffle(builder, vector, vector, list(range(start, start + count)))
+        some_lanes = shuffle(builder, vector, vector, list(range(start, start + count)))
         order, kept = _look_up(builder, units, count, drop)
-        packed = call(builder, name, units, builder.bitcast(part, units), order)
+        packed = call(builder, name, units, builder.bitcast(some_lanes, units), order)
         emit_store(builder, pointer, index, packed)
         index = builder.add(index, kept)
     return index
 
 
 def _look_up(builder: Any, units: Any, count: int, drop: Any) -> tuple[Any, Any]:
-    """The order of `units` that puts last those of `count` lanes in `drop`; and how many stay."""
+    """Look up the shuffle that moves the lanes in `drop` to the end, and the number of lanes that
+    stay.
+    """
     lane_of = np.arange(units.count) * count // units.count
     is_dropped = np.arange(1 << count)[:, None] >> lane_of & 1
     orders = np.argsort(is_dropped, kind="stable").astype(f"i{units.element.width // 8}")
@@ -309,9 +309,10 @@ def _look_up(builder: Any, units: Any, count: int, drop: Any) -> tuple[Any, Any]
     for name, kind, rows in (("orders", units, orders), ("sizes", I64, sizes.astype(np.int64))):
         name = f"compress_{name}_{count}_{mangled(units)}"
         if (table := builder.module.globals.get(name)) is None:
-            contents = cgutils.make_bytearray(rows.tobytes())
-            table = cgutils.global_constant(builder.module, name, contents, linkage="linkonce_odr")
-            table.align = 64
+            contents = ir.Constant(ir.ArrayType(I8, rows.nbytes), bytearray(rows.tobytes()))
+            table = ir.GlobalVariable(builder.module, contents.type, name)
+            table.initializer, table.global_constant = contents, True
+            table.linkage, table.align = "linkonce_odr", 64
         found.append(builder.load(builder.gep(builder.bitcast(table, kind.as_pointer()), [drop])))
     return found[0], found[1]
 
@@ -341,13 +342,13 @@ def tally(builder: Any, counts: Any, mask: Any) -> Any:
     return builder.select(mask, builder.add(counts, one), counts)
 
 
-@instruction(lambda mask: types.boolean)
+@instruction(lambda mask: "boolean")
 def all_of(builder: Any, mask: Any) -> Any:
     bits = builder.bitcast(mask, ir.IntType(mask.type.count))
     return builder.icmp_signed("==", bits, bits.type(-1))
 
 
-@instruction(lambda vector: types.int64)
+@instruction(lambda vector: "int64")
 def lane_sum(builder: Any, vector: Any) -> Any:
     """The sum of the lanes, which must fit in one. Bytes count up to 255 each, without limit."""
     if vector.type.element == I8:
@@ -355,22 +356,22 @@ def lane_sum(builder: Any, vector: Any) -> Any:
     return _reduce(builder, "add", vector)
 
 
-@instruction(lambda vector: types.int64)
+@instruction(lambda vector: "int64")
 def lane_min(builder: Any, vector: Any) -> Any:
     return _reduce(builder, "smin", vector)
 
 
-@instruction(lambda vector: types.int64)
+@instruction(lambda vector: "int64")
 def lane_max(builder: Any, vector: Any) -> Any:
     return _reduce(builder, "smax", vector)
 
 
-@instruction(lambda word: types.int64)
+@instruction(lambda word: "int64")
 def ones(builder: Any, word: Any) -> Any:
     return builder.ctpop(word)
 
 
-@instruction(lambda word, number: types.int64)
+@instruction(lambda word, number: "int64")
 def nth_one(builder: Any, word: Any, number: Any) -> Any:
     """The position of the set bit that has `number` set bits below it. It takes no branch."""
     position = I64(0)
@@ -379,27 +380,3 @@ def nth_one(builder: Any, word: Any, number: Any) -> Any:
         below = builder.ctpop(builder.shl(word, builder.sub(I64(64), further)))
         position = builder.select(builder.icmp_signed("<=", below, number), further, position)
     return position
-
-
-def _define_operator(symbol: Any, emit: Callable[..., Any]) -> None:
-    def returns(left: Any, right: Any) -> Any:
-        if not isinstance(left, Vector | Mask) or left != right:
-            return None
-        return Mask(left.lanes) if symbol in (operator.lt, operator.eq) else left
-
-    type_callable(symbol)(lambda _context: returns)
-    for kind in (Vector, Mask):
-        lower_builtin(symbol, kind, kind)(lambda _c, builder, _s, values: emit(builder, *values))
-
-
-_define_operator(operator.add, ir.IRBuilder.add)
-_define_operator(operator.sub, ir.IRBuilder.sub)
-_define_operator(operator.and_, ir.IRBuilder.and_)
-_define_operator(operator.or_, ir.IRBuilder.or_)
-_define_operator(operator.xor, ir.IRBuilder.xor)
-_define_operator(operator.lt, lambda builder, left, right: builder.icmp_signed("<", left, right))
-_define_operator(operator.eq, lambda builder, left, right: builder.icmp_signed("==", left, right))
-type_callable(operator.invert)(
-    lambda _context: lambda mask: mask if isinstance(mask, Mask) else None
-)
-lower_builtin(operator.invert, Mask)(lambda _c, builder, _s, values: builder.not_(*values))

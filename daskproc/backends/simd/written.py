@@ -8,7 +8,6 @@ import math
 from typing import Any
 
 from llvmlite import ir
-from numba.extending import intrinsic
 
 from daskproc.backends.simd import vector as v
 from daskproc.backends.simd.keying import emit_magnitude
@@ -16,23 +15,25 @@ from daskproc.backends.windows.geometry import Shape, offsets, reach
 from daskproc.backends.windows.programs import program_for
 
 
-@functools.lru_cache(8)
 def describe(
     window: Shape, tile: Shape, band: range, kind: str, pitch: int, has_holes: bool
 ) -> str:
-    """All that `select` compiles from, as text, by which its machine code is filed.
+    """The network as text, which `select` takes as a constant.
 
     `tile` has one column. The staged rows lie `pitch` apart, and hold floats `in_order`. If there
-    may be holes, twins follow them, with a 1 for each value that counts.
+    may be holes, as many rows follow them, with a 1 for each value that is not a hole.
     """
     program, rows = program_for(window, tile, band), reach(window, tile)[:-1]
     windows = offsets(tile[:-1], rows)[:, None] + offsets(window[:-1], rows)
     tables = program.inputs, program.steps, program.outputs, windows
-    return json.dumps([kind, pitch, has_holes, math.prod(rows), *(own.tolist() for own in tables)])
+    return json.dumps(
+        [kind, pitch, has_holes, math.prod(rows), *(each.tolist() for each in tables)]
+    )
 
 
 def _emit_in_order(builder: Any, bits: Any) -> Any:
-    """The bits of floats as integers that sort alike, NaN apart; and the other way."""
+    """Convert the bits of floats to integers that sort as they do,
+    except for NaN; or convert back."""
     return builder.xor(bits, emit_magnitude(builder, v.emit_sign_fill(builder, bits)))
 
 
@@ -103,16 +104,12 @@ class _Writer:
         return self.builder.load(self.builder.gep(pointer, [v.I64(number)]))
 
 
-@intrinsic(prefer_literal=True)  # type: ignore[untyped-decorator]
-def select(_typing: Any, network: Any, staged: Any, rows: Any, at: Any, needs: Any) -> Any:
+@v.instruction(lambda network, staged, rows, at, needs: v.Vector(needs.dtype), constant=0)
+def select(builder: Any, network: str, staged: Any, rows: Any, at: Any, needs: Any) -> Any:
     """Filter the vector of columns that begins at `staged`, into the columns from `at` on.
 
     For each window of the tile, `rows` has the address of a row to write, and of one to fetch. A
     window gets the last rank of the band whose entry in `needs` its count exceeds, or the first.
     The result is 0 in the lanes in which a window had only holes, and otherwise 1.
     """
-
-    def lower(_context: Any, builder: Any, _signature: Any, values: Any) -> Any:
-        return _Writer(builder, network.literal_value, *values[1:]).write()
-
-    return v.Vector(needs.dtype)(network, staged, rows, at, needs), lower
+    return _Writer(builder, network, staged, rows, at, needs).write()

@@ -10,18 +10,19 @@ from numpy.typing import NDArray
 
 Shape = tuple[int, ...]
 Places = NDArray[np.int64]
+_NO_PLACES = np.empty(0, np.int64)
 
 
 class Ranks(NamedTuple):
     wanted: NDArray[np.int32]  # (k, windows), or (k, 1) if all windows want the same
-    band: range  # holds them all. The narrower it is, the less a network has to sort.
+    band: range  # a range that holds all those ranks; a narrow one leaves a network less to sort
 
 
 class Tiling(NamedTuple):
-    starts: Places  # of each tile, among the values
-    reads: Places  # of each value under its windows, from there
-    corners: Places  # of each tile, in the result
-    writes: Places  # of each of its windows, from there
+    starts: Places  # the place of each tile among the values
+    reads: Places  # the offset from there of each value under a tile's windows
+    corners: Places  # the place of each tile in the result
+    writes: Places  # the offset from there of each of a tile's windows
 
 
 class Extent(NamedTuple):
@@ -36,7 +37,7 @@ class Extent(NamedTuple):
 
     @classmethod
     def plain(cls, size: int) -> Extent:
-        return cls(np.empty(0, np.int64), range(size), np.empty(0, np.int64))
+        return cls(_NO_PLACES, range(size), _NO_PLACES)
 
     @property
     def size(self) -> int:
@@ -46,7 +47,10 @@ class Extent(NamedTuple):
         middle = np.arange(self.middle.start, self.middle.stop)
         return np.concatenate([self.before, middle, self.after])
 
-    def cut(self, start: int, stop: int) -> Extent:
+    def between(self, start: int, stop: int) -> Extent:
+        if start == 0 and stop >= self.size:
+            return self
+
         def after(skipped: int) -> slice:
             return slice(max(0, start - skipped), max(0, stop - skipped))
 
@@ -71,7 +75,7 @@ def offsets(shape: Shape, within: Shape) -> Places:
 
 @lru_cache(4)
 def tiling_for(full: Shape, window: Shape, tile: Shape) -> Tiling:
-    """For the windows in an array of the shape `full`. The last tiles overlap their neighbours."""
+    """Tile the windows in an array of the shape `full`. The last tiles overlap their neighbours."""
     shape = result_shape(full, window)
     pairs = zip(shape, tile, strict=True)
     corners = [np.minimum(np.arange(0, size, count), size - count) for size, count in pairs]

@@ -59,9 +59,9 @@ def _by_sorting(keys: NDArray[Any], window: Shape, ranks: Ranks) -> NDArray[Any]
     wanted = np.broadcast_to(ranks.wanted, out.shape)
     step = max(1, _ROOM_BYTES // 4 // area // keys.itemsize)
     for first in range(0, out.shape[1], step):
-        part = slice(first, first + step)
+        batch = slice(first, first + step)
         places = np.arange(first, min(first + step, out.shape[1]))
         rows = windows[np.unravel_index(places, shape)].reshape(-1, area)
         rows.sort()
-        out[:, part] = rows[places - first, wanted[:, part]]
+        out[:, batch] = rows[places - first, wanted[:, batch]]
     return out

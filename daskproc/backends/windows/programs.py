@@ -53,7 +53,10 @@ class _Network:
     def _solve(
         self, tile: _Box, seen: _Box | None, run: list[int], below: int
     ) -> Iterator[tuple[_Box, list[int]]]:
-        """`run` is what remains of the sorted box `seen`, less its `below` least values."""
+        """Select for the windows of `tile`.
+
+        `run` is the sorted box `seen`, less its `below` least values.
+        """
         shared = tuple((b - 1, a + n) for (a, b), n in zip(tile, self.window, strict=True))
         if all(start < stop for start, stop in shared):
             run = self._merged(run, self._sorted(_without(shared, seen)))
@@ -63,14 +66,16 @@ class _Network:
         if all(stop - start == 1 for start, stop in tile):
             yield tile, run
             return
-        # Halving the axis that is longest beside the window adds the most to what is shared.
+        # Halving the axis that is longest relative to the window gives the halves the most to
+        # share.
         spans = [(b - a > 1) * (b - a) / n for (a, b), n in zip(tile, self.window, strict=True)]
         for half in _halves(tile, spans.index(max(spans))):
             yield from self._solve(half, seen, run, below)
 
     def _sorted(self, box: _Box) -> list[int]:
         if box not in self.known:
-            # Boxes are cut in the same places wherever they start, so neighbours share their parts.
+            # Boxes are split at the same places wherever they start, so that neighbours share their
+            # halves.
             _, axis = min((b - a, axis) for axis, (a, b) in enumerate(box) if b - a > 1)
             self.known[box] = self._merged(*map(self._sorted, _halves(box, axis)))
         return self.known[box]
@@ -94,11 +99,11 @@ class _Network:
 
 
 def _halves(box: _Box, axis: int) -> list[_Box]:
-    """Cut at the position that has the most factors of two."""
+    """Split a box in two along `axis`, at the position that has the most factors of two."""
     start, stop = box[axis]
     level = (start ^ (stop - 1)).bit_length() - 1
     middle = (stop - 1) >> level << level
-    return [(*box[:axis], part, *box[axis + 1 :]) for part in [(start, middle), (middle, stop)]]
+    return [(*box[:axis], half, *box[axis + 1 :]) for half in [(start, middle), (middle, stop)]]
 
 
 def _without(box: _Box, inner: _Box | None) -> _Box:

@@ -1,4 +1,4 @@
-"""`daskproc convert`: from any format that can be read to Zarr, NeXus or TIFF."""
+"""`daskproc convert`: from any format that can be read to any that can be written."""
 
 from __future__ import annotations
 
@@ -17,6 +17,20 @@ from daskproc.places import locate, size_of
 @click.argument("out", type=options.parse_place)
 @click.option("--pattern", help="How OUT will be read.  [default: by its last two axes]")
 @scaling_options
+@click.option(
+    "--levels", type=click.IntRange(1), help="The number of levels of an .ome.zarr pyramid."
+)
+@click.option(
+    "--downsample",
+    type=click.Choice(["mean", "nearest"]),
+    help="What the smaller levels hold.  [default: nearest if the values may be labels]",
+)
+@click.option(
+    "--like", type=options.parse_place, help="The file whose header a .uvh5 or FITS output keeps."
+)
+@click.option(
+    "--resume", is_flag=True, help="Keep the work if stopped, and go on with what was kept."
+)
 @click.option("--overwrite", is_flag=True, help="Replace OUT if daskproc saved it.")
 @options.backend_option
 @options.dry_run_option
@@ -27,6 +41,10 @@ def convert(
     out: str,
     pattern: str | None,
     scaling: Scaling,
+    levels: int | None,
+    downsample: str | None,
+    like: str | None,
+    resume: bool,
     overwrite: bool,
     backend: str,
     dry_run: bool,
@@ -34,8 +52,8 @@ def convert(
 ) -> None:
     """Save FILE as OUT, with its axes, coordinates and patterns.
 
-    OUT ends in .zarr, .ome.zarr, .nxs, .h5 or .nc, in .tif for one file of many pages, or in / for
-    a folder with a TIFF file for each frame.
+    OUT ends in .zarr, .ome.zarr, .nxs, .h5, .nc, .fits, .mrc or .uvh5, in .tif for one file of many
+    pages, or in / for a folder with a TIFF file for each frame.
     """
     from dask.utils import format_bytes
 
@@ -44,7 +62,17 @@ def convert(
     started = time.perf_counter()
     data, choice = source.open(backend)
     data, scale = scaling.apply(data, backend)
-    job = save(data, out, pattern=pattern, overwrite=overwrite, compute=False)
+    job = save(
+        data,
+        out,
+        pattern=pattern,
+        levels=levels,
+        downsample=downsample,
+        like=like,
+        resume=resume,
+        overwrite=overwrite,
+        compute=False,
+    )
     if dry_run:
         options.show_plan(job, as_json, choice, scale)
         return

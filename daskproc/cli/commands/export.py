@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from daskproc.samplers import Sampler
 
 
-_PARTS = ("train", "validation", "test")
+_SPLIT_NAMES = ("train", "validation", "test")
 
 
 def _lengths(_context: Any, _option: Any, text: str | None) -> tuple[int, ...] | None:
@@ -119,7 +119,9 @@ def run_export(
         remarks += [chosen, scaled]
     fields: Any = patches_of(scans, patch, stride) if patch else fields_of_scans(scans, backend)
     total, what = (len(fields), "patches") if patch else (sum(map(len, scans)), "frames")
-    outputs = _parts(out, sampler, split, _groups(fields, scans)) if split else {out: sampler}
+    outputs = (
+        _split_samplers(out, sampler, split, _groups(fields, scans)) if split else {out: sampler}
+    )
     job = write_several(outputs, fields, **sink_options)
     if dry_run:
         options.show_plan(job, as_json, *remarks)
@@ -145,25 +147,29 @@ def run_export(
 
 
 def _groups(fields: Any, scans: Sequence[Any]) -> Any:
-    """Each record's scan. One scan alone is divided between its frames."""
+    """Return the group of each record for a split: its scan, or its frame if there is only one
+    scan.
+    """
     import numpy as np
 
     if isinstance(fields, dict):
-        return fields["scan"] if scans[1:] else fields["frame"]
-    if scans[1:] or len(fields._axes) == scans[0].data.ndim:
+        return np.asarray(fields["scan" if len(scans) > 1 else "frame"])
+    if len(scans) > 1 or len(fields._axes) == scans[0].data.ndim:
         return fields.scans
     corners = fields._numbering.locate(np.arange(len(fields))).corners
     return np.unique(np.delete(corners, fields._axes, axis=1), axis=0, return_inverse=True)[1]
 
 
-def _parts(out: str, sampler: Sampler, shares: Sequence[float], groups: Any) -> dict[str, Sampler]:
+def _split_samplers(
+    out: str, sampler: Sampler, shares: Sequence[float], groups: Any
+) -> dict[str, Sampler]:
     from daskproc.samplers import split
 
-    if not 1 < len(shares) <= len(_PARTS) or sampler.child is not None:
+    if not 1 < len(shares) <= len(_SPLIT_NAMES) or sampler.child is not None:
         raise click.UsageError("--split takes two or three shares, and a sampler without a child")
-    stem, suffix = os.path.splitext(getattr(out, "full", out).rstrip("/"))
+    stem, suffix = os.path.splitext(getattr(out, "full", out).rstrip("/" + os.sep))
     parts = split(shares, groups=groups, seed=getattr(sampler, "seed", 0))
     return {
         options.parse_place(f"{stem}-{name}{suffix}"): replace(sampler, child=part)
-        for name, part in zip(_PARTS, parts, strict=False)
+        for name, part in zip(_SPLIT_NAMES, parts, strict=False)
     }

@@ -18,17 +18,17 @@ from daskproc.errors import ReadError
 @options.json_option
 def history(file: str, pipeline: bool, as_json: bool) -> None:
     """Show the inputs and steps that made FILE, a saved array or a dataset of records."""
-    from daskproc.data.history import as_text
     from daskproc.pipelines.replay import as_pipeline
+    from daskproc.steps.history import as_text
 
     if pipeline and as_json:
         raise click.UsageError("choose one of --pipeline and --json")
     if not (steps := _stored(file)):
         raise ReadError(f"{file} has no history: it was not written by daskproc 0.2 or later")
     if pipeline:
-        name = os.path.basename(file.rstrip("/"))
+        name = os.path.basename(file.rstrip("/" + os.sep))
         is_tiffs = os.path.isdir(file) and not name.lower().endswith(".zarr")
-        click.echo(as_pipeline(steps, name + "/" * is_tiffs), nl=False)
+        click.echo(as_pipeline(steps, f"{name}/" if is_tiffs else name), nl=False)
     else:
         click.echo(json.dumps(steps) if as_json else as_text(steps))
 

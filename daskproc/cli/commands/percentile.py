@@ -63,7 +63,7 @@ def percentile(
 
 
 def _plain(value: Any) -> Any:
-    """JSON has no NaN or infinity, so they go as text. What is masked goes as null."""
+    """Convert a result for JSON. NaN and infinity become text, and a masked value becomes null."""
     if hasattr(value, "mask"):
         return None
     if value.dtype.kind != "f":

@@ -14,7 +14,14 @@ if TYPE_CHECKING:
 
 @click.command()
 @click.argument("pipeline")
-@click.argument("inputs", metavar="INPUT...", nargs=-1, required=True, type=options.parse_place)
+@click.argument(
+    "inputs",
+    metavar="INPUT...",
+    nargs=-1,
+    required=True,
+    type=options.parse_place,
+    callback=options.expand_globs,
+)
 @click.option("-o", "--out", metavar="DIR", required=True, help="Gets a folder for each input.")
 @click.option(
     "--set",
@@ -23,12 +30,18 @@ if TYPE_CHECKING:
     multiple=True,
     help="A value in place of the file's, such as reconstruct.center=295. May be repeated.",
 )
-@click.option("--skip-existing", is_flag=True, help="Go on with a batch that was stopped.")
+@click.option(
+    "--resume",
+    "--skip-existing",
+    "resume",
+    is_flag=True,
+    help="Go on with a batch that was stopped, and keep the outputs that are up to date.",
+)
 @click.option("--overwrite", is_flag=True, help="Replace earlier outputs.")
 @options.dry_run_option
 @running.resource_options
 def run(pipeline: str, inputs: list[str], out: str, changes: list[str], **flags: Any) -> None:
-    """Take each INPUT through the steps of the YAML file PIPELINE."""
+    """Take each INPUT through the steps of PIPELINE, a YAML file or a Savu process list."""
     from daskproc.pipelines import batch, document
 
     settings = {}

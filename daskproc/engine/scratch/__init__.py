@@ -10,41 +10,57 @@ from __future__ import annotations
 
 import sys
 import tempfile
-from collections.abc import Mapping
+import weakref
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import dask.config
 from dask.callbacks import Callback
-from dask.local import finish_task
 from dask.task_spec import Task
 
-from daskproc.engine.scratch.folder import Folder, Room
+from daskproc.compat import dask_internals
 from daskproc.settings.folders import require_shared
+from daskproc.storage.temporary import Folder, FolderRequest
 
 # Layers whose names start so stand for data on disk, which a second pass need not make again.
 LAYER_PREFIX = "scratch-"
 REMEDY = "set Dask's temporary-directory to a folder with room, which all workers share"
 
 
-def room_for(nbytes: int) -> Room:
+def room_for(nbytes: int) -> FolderRequest:
     """Room in Dask's `temporary-directory`, or else in the system's."""
     root = dask.config.get("temporary-directory", None) or tempfile.gettempdir()
     parent = Path(root).expanduser().absolute()
     require_shared(parent, scratch=True)
-    return Room(parent, "daskproc-scratch-", nbytes, REMEDY)
+    return FolderRequest(parent, "daskproc-scratch-", nbytes, REMEDY)
 
 
-def folder_task(room: Room, token: str) -> Task:
+def folder_task(room: FolderRequest, token: str) -> Task:
     """A task that makes a `Folder`. Each task that uses it must depend on this one directly."""
-    _ON_LOCAL_SCHEDULERS.register()
     return Task(f"{LAYER_PREFIX}folder-{token}", _make, room)
 
 
-def _make(room: Room) -> Folder:
+def watch_local_schedulers(tasks: Mapping[Any, Any]) -> None:
+    """For a graph that Dask itself may run: have `CALLBACK` apply while the graph lives."""
+    for task in tasks.values():
+        if getattr(task, "func", None) is _make:
+            _watched.add(number := id(task.args[0]))
+            CALLBACK.register()
+            weakref.finalize(task.args[0], _stop_watching, number)
+
+
+def _stop_watching(number: int) -> None:
+    _watched.discard(number)
+    if not _watched:
+        dask_internals.unregister(CALLBACK)
+
+
+def _make(room: FolderRequest) -> Folder:
     worker = _cluster_worker()
     if worker is None:
-        return room.grant(hand_over=True)
+        return room.granted(hand_over=True)
     from daskproc.engine.scratch.cluster import path_owned_by_scheduler
 
     path = path_owned_by_scheduler(worker, room.new_path())
@@ -67,19 +83,38 @@ def _cluster_worker() -> Any:
 
 def _make_first(graph: Mapping[Any, Any], state: Mapping[str, Any]) -> None:
     """A local scheduler forgets the tasks that run when one fails, so none may make a folder."""
-    for key in [key for key in state["ready"] if getattr(graph[key], "func", None) is _make]:
-        state["ready"].remove(key)
-        state["running"].add(key)
-        state["cache"][key] = graph[key].args[0].grant()
-        finish_task(graph, key, state, set(), str)
+    for key in dask_internals.ready_keys(state):
+        if getattr(graph[key], "func", None) is _make:
+            dask_internals.give_result(graph, state, key, graph[key].args[0].granted())
 
 
 def _remove_held(_graph: Any, state: Mapping[str, Any], failed: bool) -> None:
     """A traceback keeps a local scheduler's results alive, in a notebook for hours."""
     if failed:
-        for result in state.get("cache", {}).values():
+        for result in dask_internals.held_results(state):
             if isinstance(result, Folder):
                 result.remove()
 
 
-_ON_LOCAL_SCHEDULERS = Callback(start_state=_make_first, finish=_remove_held)
+@contextmanager
+def folders_of_one_run() -> Iterator[Callback]:
+    """A callback for a local scheduler. The folders that its run makes are gone afterwards, even
+    if a cycle of references, such as a library's traceback, still holds one."""
+    made: weakref.WeakSet[Folder] = weakref.WeakSet()
+
+    def make_first(graph: Mapping[Any, Any], state: Mapping[str, Any]) -> None:
+        try:
+            _make_first(graph, state)
+        finally:
+            held = dask_internals.held_results(state)
+            made.update(value for value in held if isinstance(value, Folder))
+
+    try:
+        yield Callback(start_state=make_first)
+    finally:
+        for folder in list(made):
+            folder.remove()
+
+
+CALLBACK = Callback(start_state=_make_first, finish=_remove_held)
+_watched: set[int] = set()

@@ -9,18 +9,17 @@ from weakref import WeakKeyDictionary
 
 from dask.typing import Key
 from distributed import Client, Scheduler, SchedulerPlugin, Worker
-from distributed.protocol.pickle import dumps
 
-from daskproc.engine.scratch.folder import Folder
+from daskproc.compat.distributed_internals import is_waited_for, run_on_a_worker, run_on_scheduler
 from daskproc.errors import WriteError
+from daskproc.storage.temporary import Folder
 
 _removals: WeakKeyDictionary[Scheduler, set[asyncio.Task[None]]] = WeakKeyDictionary()
 
 
 def path_owned_by_scheduler(worker: Worker, proposal: Path) -> Path:
     """The path for the running task's folder. A repeated task gets its first path back."""
-    with Client(worker.scheduler.address, set_as_default=False, security=worker.security) as client:
-        return client.run_on_scheduler(_watch, worker.get_current_task(), proposal)
+    return run_on_scheduler(worker, _watch, worker.get_current_task(), proposal)
 
 
 def wait_for_removals(client: Client) -> None:
@@ -34,7 +33,7 @@ async def _removed(dask_scheduler: Scheduler) -> None:
 
 
 def _watch(key: Key, proposal: Path, dask_scheduler: Scheduler) -> Path:
-    if not _is_wanted(dask_scheduler, key):
+    if not is_waited_for(dask_scheduler, key):
         raise WriteError("the job was cancelled")
     name = f"daskproc-{key!s}"
     watcher = dask_scheduler.plugins.get(name)
@@ -44,11 +43,6 @@ def _watch(key: Key, proposal: Path, dask_scheduler: Scheduler) -> Path:
     return watcher.folder.path
 
 
-def _is_wanted(scheduler: Scheduler, key: Key) -> bool:
-    task = scheduler.tasks.get(key)
-    return task is not None and task.state not in ("forgotten", "erred") and bool(task.waiters)
-
-
 class _Watcher(SchedulerPlugin):
     """Removes a folder once no task waits for the one that made it."""
 
@@ -56,7 +50,7 @@ class _Watcher(SchedulerPlugin):
         self.scheduler, self.name, self.key, self.folder = scheduler, name, key, folder
 
     def transition(self, key: Key, *_args: Any, **_kwargs: Any) -> None:
-        if key == self.key and not _is_wanted(self.scheduler, key):
+        if key == self.key and not is_waited_for(self.scheduler, key):
             self._retire()
 
     def restart(self, scheduler: Scheduler) -> None:
@@ -73,11 +67,8 @@ class _Watcher(SchedulerPlugin):
             removal.add_done_callback(under_way.discard)
 
     async def _remove(self) -> None:
-        path, workers = self.folder.path, list(self.scheduler.workers)
-        if workers and not path.exists():  # the scheduler may not see the workers' disk
-            call = {"function": dumps(_remove_here), "args": dumps((path,))}
-            message = {"op": "run", "kwargs": dumps({}), "wait": True, **call}
-            await self.scheduler.broadcast(msg=message, workers=workers[:1], on_error="ignore")
+        if not self.folder.path.exists():  # the scheduler may not see the workers' disk
+            await run_on_a_worker(self.scheduler, _remove_here, self.folder.path)
         await asyncio.to_thread(self.folder.remove)
 
 

@@ -1,7 +1,7 @@
-"""Filters of an array that is in memory, a cache-sized piece at a time.
+"""Filters of an array that is in memory, a cache-sized box at a time.
 
-What is masked, and NaN, are holes. A backend never sees them: they become the least or the greatest
-value by turns, in such shares that the wanted rank of each window stays near that of a full one.
+Masked values and NaN are holes. A backend never sees them: some become the least value and the
+others the greatest, in such shares that each window's wanted rank stays near that of a full one.
 """
 
 from __future__ import annotations
@@ -10,7 +10,7 @@ import itertools
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -25,7 +25,7 @@ from daskproc.ops.percentiles.request import ranked_dtype
 from daskproc.ops.percentiles.tiles import Mask
 from daskproc.ops.threads import for_each
 
-_ROW = 32  # a piece's rows are cut as if they had a halo this long, so that they stay long
+_ROW = 32  # boxes are chosen as if rows had a halo this long, so that their rows stay long
 _UNROLLED_ROWS = 1 << 14  # at a time; each has its address in a table
 
 
@@ -47,7 +47,7 @@ class Filter:
     ) -> NDArray[Any]:
         if not values.size:
             return np.empty(values.shape, self.rule.dtype)
-        return self.of(values, mask, [n.extent(0, n.size) for n in self.lines], threads, empty)
+        return self.of(values, mask, [line.whole_extent() for line in self.lines], threads, empty)
 
     def of(
         self,
@@ -68,49 +68,42 @@ class Filter:
         shape = result_shape(tuple(extent.size for extent in extents), window)
         out = np.empty(shape, self.rule.dtype)
         mask = None if mask is None else np.broadcast_to(mask, block.shape)
-        is_unrolled = (
+        if (
             isinstance(self.rule, Rank)
             and dtype.itemsize <= 8
             and windows.is_unrolled(self.choice, window, shape[-1])
             and block.strides[-1] == dtype.itemsize
-        )
-        if is_unrolled:
+        ):
             block = _with_plain_rows(block, dtype)
             mask = None if mask is None else _with_plain_rows(mask, mask.dtype)
-            size = min(_UNROLLED_ROWS * shape[-1], max(windows.PIECE, 2 * out.size // threads))
-        key = dtype if dtype.itemsize <= 8 else np.dtype(np.int32)
-        select, piece = windows.method_for(self.choice, key, window)
+            size = min(_UNROLLED_ROWS * shape[-1], max(windows.BLOCK_SIZE, 2 * out.size // threads))
+            fill_box: Callable[..., Any] = self._unrolled
+        else:
+            key = dtype if dtype.itemsize <= 8 else np.dtype(np.int32)
+            select, size = windows.method_for(self.choice, key, window)
+            fill_box = partial(self._selected, select)
 
-        def run(way: Callable[..., Any], box: tuple[slice, ...]) -> None:
-            cuts = zip(extents, box, window, strict=True)
-            own = [extent.cut(part.start, part.stop + length - 1) for extent, part, length in cuts]
-            if np.any(is_empty := way(out[box], block, mask, own)):
+        def fill(box: tuple[slice, ...]) -> None:
+            under_box = [
+                extent.between(along.start, along.stop + length - 1)
+                for extent, along, length in zip(extents, box, window, strict=True)
+            ]
+            is_empty = fill_box(out[box], block, mask, under_box)
+            if is_empty is not False and np.any(is_empty):
                 self._mark(out[box], is_empty)
                 if empty is not None:
                     empty[box] = is_empty
 
-        def in_pieces(box: tuple[slice, ...]) -> None:
-            for part in _pieces(out[box].shape, window, piece):
-                pairs = zip(box, part, strict=True)
-                inner = tuple(slice(a.start + b.start, a.start + b.stop) for a, b in pairs)
-                run(partial(self._piece, select), inner)
-
-        def fill(box: tuple[slice, ...]) -> None:
-            plain, kernel = partial(in_pieces, box), partial(run, self._unrolled, box)
-            if not is_unrolled:
-                return plain()
-            return self.choice.either(kernel, plain, out[box].size, windows.worth(window))
-
-        for_each(fill, _pieces(shape, window, size if is_unrolled else piece), threads)
+        for_each(fill, _boxes(shape, window, size), threads)
         return out
 
     def _unrolled(
         self, out: NDArray[Any], block: NDArray[Any], mask: Mask, extents: list[Extent]
     ) -> Any:
-        """This and `_piece` fill `out`, and return which windows have too little left."""
+        """This and `_selected` fill `out`, and return which windows have too little left."""
         from daskproc.backends.simd import unrolled
 
-        ranks = self.rule.ranks(np.arange(math.prod(self.window) + 1))[0]
+        ranks = _rank_for_each_count(self.rule, math.prod(self.window))
         out = out.view(block.dtype)
         if not unrolled.fill(out, block, mask, extents, self.window, ranks, self.constant):
             return False
@@ -118,7 +111,7 @@ class Filter:
             return np.isnan(out)
         return nothing_left(mask, extents, self.window)
 
-    def _piece(
+    def _selected(
         self,
         select: windows.Select,
         out: NDArray[Any],
@@ -182,6 +175,11 @@ class Filter:
         np.copyto(out, np.array(np.nan if out.dtype.kind == "f" else 0, out.dtype), where=is_empty)
 
 
+@lru_cache(16)
+def _rank_for_each_count(rule: Rank, area: int) -> tuple[int, ...]:
+    return tuple(rule.ranks(np.arange(area + 1))[0].tolist())
+
+
 def nothing_left(mask: NDArray[np.bool_], extents: list[Extent], window: Shape) -> NDArray[Any]:
     """Which windows are wholly masked."""
     return _folded(np.logical_and, padded(mask, extents, False, bool), window)
@@ -212,7 +210,8 @@ def _folded(join: np.ufunc, values: NDArray[Any], window: Shape) -> NDArray[Any]
 def _plug(values: NDArray[Any], holes: NDArray[Any], window: Shape, percent: float) -> NDArray[Any]:
     """Make `percent` of the holes the least value and the rest the greatest. Return the former.
 
-    They take turns along the window's longest axis, so each of its lines is off by less than one.
+    The two kinds alternate along the window's longest axis, so that in each line of a window
+    their numbers are within one of those shares.
     """
     axis, lows = window.index(max(window)), np.zeros(holes.shape, bool)
     lines = holes.swapaxes(axis, -1)
@@ -235,7 +234,8 @@ def _with_plain_rows(array: NDArray[Any], dtype: np.dtype[Any]) -> NDArray[Any]:
     return array.astype(dtype, order="C")
 
 
-def _pieces(shape: Shape, window: Shape, size: int) -> list[tuple[slice, ...]]:
+@lru_cache(16)
+def _boxes(shape: Shape, window: Shape, size: int) -> list[tuple[slice, ...]]:
     """Boxes of windows with at most `size` values under them, and as little halo as may be."""
     sides, halos = list(shape), [length - 0.999 for length in window]
     halos[-1] = max(halos[-1], _ROW)
@@ -243,8 +243,8 @@ def _pieces(shape: Shape, window: Shape, size: int) -> list[tuple[slice, ...]]:
         axis = max(range(len(shape)), key=lambda axis: (sides[axis] - 1) / halos[axis])
         sides[axis] = 1 << (sides[axis] - 1).bit_length() - 1
     # The last box along an axis overlaps the one before it, so that it still fills a tile.
-    cuts = [
+    spans = [
         [slice(min(at, n - min(side, 2 * _ROW)), min(at + side, n)) for at in range(0, n, side)]
         for n, side in zip(shape, sides, strict=True)
     ]
-    return list(itertools.product(*cuts))
+    return list(itertools.product(*spans))

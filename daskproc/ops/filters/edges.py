@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -37,6 +38,10 @@ class Line(NamedTuple):
         low, high = start - self.before, stop + self.after
         inside = range(max(0, low), min(self.size, high))
         return Extent(self._folded(low, 0), inside, self._folded(self.size, high))
+
+    @lru_cache(32)  # noqa: B019 (a line is four small values)
+    def whole_extent(self) -> Extent:
+        return self.extent(0, self.size)
 
     def _folded(self, start: int, stop: int) -> Places:
         outside, size = np.arange(start, stop), self.size
@@ -74,6 +79,6 @@ def padded(block: Any, extents: list[Extent], constant: Any, dtype: Any) -> NDAr
                 along = [*(e.places() for e in extents[:axis]), places]
                 rest = (slice(e.middle.start, e.middle.stop) for e in extents[axis + 1 :])
                 target[...] = block[*np.ix_(*along), *rest]
-                for number, own in enumerate(along):
-                    target[*[slice(None)] * number, own < 0] = constant
+                for number, positions in enumerate(along):
+                    target[*[slice(None)] * number, positions < 0] = constant
     return out

@@ -17,7 +17,7 @@ from daskproc.ops.filters.block import Filter, nothing_left
 from daskproc.ops.filters.edges import Line
 from daskproc.ops.filters.rules import Rank
 from daskproc.ops.masks import Masked, either
-from daskproc.sources import Block, Follow, Source, compact, elementwise, same, stretch
+from daskproc.sources import AxisDependency, Block, Source, compact, elementwise, same, stretch
 from daskproc.sources.picks import (
     Box,
     Positions,
@@ -30,8 +30,8 @@ from daskproc.sources.picks import (
     union,
 )
 
-# For each value of a piece: its copies, holes, counts and ranks, and the sliding method's tables.
-_PIECE_BYTES = 48
+# For each value of a block: its copies, holes, counts and ranks, and the sliding method's tables.
+_BLOCK_BYTES = 48
 
 
 def filtered(given: Masked, how: Filter) -> Masked:
@@ -65,7 +65,7 @@ class _Windowed(Source):
     ) -> None:
         self.lines, self.window = lines, tuple(line.length for line in lines)
         follows = [
-            Follow((axis,), partial(_needed, line)) if line.length > 1 else same(axis)
+            AxisDependency((axis,), partial(_needed, line)) if line.length > 1 else same(axis)
             for axis, line in enumerate(lines)
         ]
         super().__init__(sources[0].shape, dtype, [(source, follows) for source in sources])
@@ -79,12 +79,16 @@ class _Windowed(Source):
 
     def _estimate(self) -> Layout:
         """Chunks of several windows' length keep the halo a small part of them."""
-        own, given = super()._estimate(), self.inputs[0].layout
-        grain = tuple(
+        estimate, given = super()._estimate(), self.inputs[0].layout
+        storage_chunk = tuple(
             max(1, min(line.size, step * math.ceil(2 * (line.length - 1) / step or 1)))
-            for line, step in zip(self.lines, given.grain, strict=True)
+            for line, step in zip(self.lines, given.storage_chunk, strict=True)
         )
-        return replace(own, grain=grain, phase=given.phase if grain == given.grain else ())
+        return replace(
+            estimate,
+            storage_chunk=storage_chunk,
+            phase=given.phase if storage_chunk == given.storage_chunk else (),
+        )
 
 
 class _Filtered(_Windowed):
@@ -93,10 +97,10 @@ class _Filtered(_Windowed):
 
     def __init__(self, given: Masked, how: Filter) -> None:
         self.how, values = how, given.values
-        piece = min(
-            windows.largest_piece(how.window), math.prod(n.size + n.length for n in how.lines)
+        block_size = min(
+            windows.largest_block(how.window), math.prod(n.size + n.length for n in how.lines)
         )
-        self.fixed_bytes = piece * (_PIECE_BYTES + 4 * values.itemsize)
+        self.fixed_bytes = block_size * (_BLOCK_BYTES + 4 * values.itemsize)
         # Copies in the form that kernels take, and lists of positions along the longest axis.
         self.spare_bytes = values.itemsize + 4 * bool(given.mask)
         if how.lines[0].mode == "wrap" and values.size:

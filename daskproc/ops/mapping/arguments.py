@@ -11,19 +11,19 @@ from typing import Any
 
 import numpy as np
 
-from daskproc.arrays import is_lazy
 from daskproc.chunking import choose_chunks
 from daskproc.errors import ArgumentError, ArgumentTypeError
 from daskproc.ops.mapping.calls import Caller, Feed
 from daskproc.ops.mapping.inputs import Halos, Input, feed, frame_steps, shared_batching
 from daskproc.ops.mapping.padding import Padding
+from daskproc.ops.mapping.places import leaves, replaced_leaves
 from daskproc.ops.mapping.positions import Track, Walk
 from daskproc.ops.mapping.results import MaskedResultError, Result
 from daskproc.ops.mapping.source import Calls, Mapped
 from daskproc.ops.mapping.trial import Outcome, try_out
-from daskproc.patterns import FrameAxes, by_axis, whole_number
+from daskproc.patterns import FrameAxes, by_axis, checked_sweep, whole_number
 from daskproc.settings import resources
-from daskproc.sources import Once, Source
+from daskproc.sources import Cached, Source
 
 # A batch that the planner chose shrinks until its call leaves most of the budget to the chunk.
 _CALL_SHARE = 1 / 3
@@ -49,7 +49,8 @@ class Arguments:
     shape: Any
     fixed_length: bool
     frame_numbers: bool
-    sweep: Mapping[str, Iterable[Any]]
+    pass_mask: str | None
+    sweep: Mapping[str, Iterable[Any]] | None
     temporaries: float
 
 
@@ -66,7 +67,7 @@ def map_sources(given: Arguments) -> tuple[list[tuple[Mapped, Source | None]], b
         _call_size(caller, out.steps, out.shape) * out.dtype.itemsize for out in caller.outputs
     )
     calls = Calls(caller, sources, call_bytes + returned)
-    choose_chunks(calls.own_layout, (), resources())  # refuses now what cannot fit
+    choose_chunks(calls.making_layout, (), resources())  # refuses now what cannot fit
     outputs = calls.outputs
     count = len(outputs) // (1 + caller.keeps_masks)
     return list(itertools.zip_longest(outputs[:count], outputs[count:])), is_tuple
@@ -80,8 +81,14 @@ def _check(given: Arguments) -> None:
     if not all(given.arguments[0].frame_shape):
         raise ArgumentError(f"frames of shape {given.arguments[0].frame_shape} hold nothing")
     for name, value in given.keywords.items():
-        if is_lazy(value) or is_lazy(getattr(value, "data", None)):
-            raise ArgumentTypeError(f"{name} is lazy, so give it to map by position")
+        if isinstance(value, Input):
+            raise ArgumentTypeError(f"{name} is Frames, so give it to map by position")
+    is_free = isinstance(given.pass_mask, str) and given.pass_mask not in given.keywords
+    if given.pass_mask is not None and not is_free:
+        raise ArgumentError(
+            "pass_mask is the name of the keyword under which the function takes the mask, which "
+            f"cannot be given as well; it is {given.pass_mask!r}"
+        )
 
 
 def _caller(given: Arguments) -> tuple[Caller, tuple[Source, ...], int]:
@@ -89,7 +96,7 @@ def _caller(given: Arguments) -> tuple[Caller, tuple[Source, ...], int]:
     inputs = {at: item for at, item in enumerate(given.arguments) if isinstance(item, Input)}
     batching = shared_batching(list(inputs.values()))
     leader = replace(inputs[0], batching=batching)
-    halos, sweeps = _halos(given.halo, leader), _sweeps(given)
+    halos, sweeps = _halos(given.halo, leader), checked_sweep(given.sweep, given.keywords)
     steps = frame_steps(leader, batching.size, halos)
     layout, axes = leader.source.layout, leader.axes
     per_call = choose_chunks(layout, axes.core, resources(), axes.slices, batching).frames_per_call
@@ -100,19 +107,18 @@ def _caller(given: Arguments) -> tuple[Caller, tuple[Source, ...], int]:
             has_padding = given.fixed_length or any(map(any, halos.values()))
             padding = given.padding.for_masks() if has_padding else Padding("edge", 0)
             mask = replace(other, source=other.mask)
-            own, source = feed(place, mask, leader, steps, halos, padding, given.fixed_length)
-            pairs.append((replace(own, is_mask=True), source))
-    for place, whole in enumerate(given.arguments):
+            made, source = feed(place, mask, leader, steps, halos, padding, given.fixed_length)
+            pairs.append((replace(made, is_mask=True), source))
+    for path, whole in (*leaves(given.arguments), *leaves(dict(given.keywords))):
         for number, source in enumerate(whole.sources if isinstance(whole, Whole) else ()):
             axes, tracks = FrameAxes(tuple(range(source.ndim)), ()), tuple(map(Track, source.shape))
-            own = Feed(place, axes, tracks, given.padding, True, is_shared=True, is_mask=number > 0)
-            pairs.append((own, Once(source, "an argument of the function")))
+            made = Feed(path, axes, tracks, given.padding, True, is_shared=True, is_mask=number > 0)
+            pairs.append((made, Cached(source, "an argument of the function")))
     feeds, sources = zip(*pairs, strict=True)
-    places = {item.place for item in feeds}
     caller = Caller(
         function=given.function,
-        arguments=tuple(None if at in places else a for at, a in enumerate(given.arguments)),
-        keywords=given.keywords,
+        arguments=replaced_leaves(given.arguments, _without_sources),
+        keywords=replaced_leaves(dict(given.keywords), _without_sources),
         sweeps=sweeps,
         gives_frame_numbers=given.frame_numbers,
         feeds=feeds,
@@ -120,6 +126,7 @@ def _caller(given: Arguments) -> tuple[Caller, tuple[Source, ...], int]:
         frames_per_call=per_call,
         batching=batching,
         is_fixed_length=given.fixed_length,
+        mask_keyword=given.pass_mask,
         keeps_masks=any(item.is_mask for item in feeds),
     )
     while not batching.size and caller.frames_per_call > 1:
@@ -127,6 +134,11 @@ def _caller(given: Arguments) -> tuple[Caller, tuple[Source, ...], int]:
             break
         caller = replace(caller, frames_per_call=caller.frames_per_call // 2)
     return caller, sources, _call_bytes(caller, sources, given.temporaries)
+
+
+def _without_sources(value: Any) -> Any:
+    """Each call puts a block in the place of a lazy argument."""
+    return None if isinstance(value, Input | Whole) else value
 
 
 def _call_bytes(caller: Caller, sources: Sequence[Source], temporaries: float) -> int:
@@ -144,6 +156,8 @@ def _call_bytes(caller: Caller, sources: Sequence[Source], temporaries: float) -
         is_padded = caller.is_fixed_length or any(any(track.halo) for track in item.tracks)
         copies += (1 + is_padded) * size * source.dtype.itemsize
         largest = max(largest, size * max(8, source.dtype.itemsize))
+    if caller.keeps_masks:  # a function that ignores them is called again, and its results compared
+        temporaries += 2
     return copies + math.ceil(temporaries * largest)
 
 
@@ -178,20 +192,6 @@ def _halos(halo: Any, leader: Input) -> Halos:
     return halos
 
 
-def _sweeps(given: Arguments) -> dict[str, Sequence[Any]]:
-    sweeps: dict[str, Sequence[Any]] = {}
-    if not isinstance(given.sweep, Mapping):
-        raise ArgumentTypeError(f"sweep is a dict such as {{'size': [3, 5]}}, not {given.sweep!r}")
-    for name, values in given.sweep.items():
-        is_listed = isinstance(values, Iterable) and not isinstance(values, str | bytes | set)
-        sweeps[name] = list(values) if is_listed else []
-        if not sweeps[name]:
-            raise ArgumentError(f"the sweep of {name!r} needs a list of values, not {values!r}")
-        if name in given.keywords:
-            raise ArgumentError(f"{name!r} is both given and swept; keep one")
-    return sweeps
-
-
 def _with_outputs(
     given: Arguments, caller: Caller, sources: Sequence[Source], call_bytes: int
 ) -> tuple[Caller, bool]:
@@ -204,8 +204,10 @@ def _with_outputs(
         for described in (given.dtype, given.shape)
         for item in for_each_output(described, count, is_tuple, "dtype and shape")
     )
-    if not is_declared and leader.count and call_bytes <= resources().task_memory:
-        samples, is_tuple = try_out(caller, sources) or (samples, is_tuple)
+    needs_trial = not is_declared and leader.count and call_bytes <= resources().memory
+    if needs_trial and (trial := try_out(caller, sources)):
+        samples, is_tuple = trial.outcomes, trial.is_tuple
+        caller = replace(caller, ignores_masks=trial.ignores_masks)
     dtypes = for_each_output(given.dtype, len(samples), is_tuple, "dtype")
     shapes = for_each_output(given.shape, len(samples), is_tuple, "shape")
     outputs = tuple(

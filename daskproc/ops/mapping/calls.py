@@ -6,7 +6,7 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
@@ -14,11 +14,12 @@ from numpy.typing import NDArray
 
 from daskproc.chunking import Batching
 from daskproc.errors import ArgumentError
+from daskproc.ops.mapping import masks
 from daskproc.ops.mapping.libraries import one_thread
-from daskproc.ops.mapping.masks import masked_batch, with_masks
 from daskproc.ops.mapping.padding import Padding
+from daskproc.ops.mapping.places import Place, put
 from daskproc.ops.mapping.positions import Track, Walk, Window
-from daskproc.ops.mapping.results import Result, as_arrays, without_halo
+from daskproc.ops.mapping.results import Result, as_arrays, as_results, without_halo
 from daskproc.patterns import FrameAxes
 from daskproc.sources.picks import Positions, as_array
 
@@ -31,12 +32,12 @@ _NUMBERS_SHOWN = 8
 class Feed:
     """How the chunks of one lazy input become an argument of the function."""
 
-    place: int  # among the positional arguments
+    place: Place  # among the arguments
     axes: FrameAxes
     tracks: tuple[Track, ...]
     padding: Padding
     is_bare: bool  # one frame, with no axis for the batch
-    own_size: int | None = None  # of its batches, if it has not as many frames as the leader
+    batch_size: int | None = None  # of its batches, if it has not as many frames as the leader
     is_shared: bool = False  # every call gets all of it
     is_mask: bool = False  # of the feed before it
 
@@ -83,6 +84,9 @@ class Caller:
     frames_per_call: int
     batching: Batching
     is_fixed_length: bool
+    mask_keyword: str | None  # under which the function gets the mask, beside plain values
+    # The trial found that even a masked result of the function can rest on masked values.
+    ignores_masks: bool = False
     keeps_masks: bool = False  # then the later half of the outputs are masks of the earlier
     outputs: tuple[Result, ...] = ()
 
@@ -122,8 +126,8 @@ class Caller:
         """Every output, at the positions `made` along each step."""
         results, views = [], []
         for output in self.outputs:
-            own = zip(output.shape, output.steps, strict=True)
-            shape = [length if step is None else len(made[step]) for length, step in own]
+            axes = zip(output.shape, output.steps, strict=True)
+            shape = [length if step is None else len(made[step]) for length, step in axes]
             results.append(np.empty(shape, output.dtype))
             order = output.slices + output.core
             views.append(results[-1].transpose(*order, *range(len(order), len(shape))))
@@ -141,41 +145,79 @@ class Caller:
         parts = list(map(Walk.calls, self.steps, made, most))
         windows = [[_windows(track, made, parts) for track in feed.tracks] for feed in self.feeds]
         for index in itertools.product(*(range(len(along)) for along in parts)):
-            own = tuple(along[at] for along, at in zip(parts, index, strict=True))
+            taken = tuple(along[at] for along, at in zip(parts, index, strict=True))
             yield Call(
-                own,
-                tuple(positions[part] for positions, part in zip(made, own, strict=True)),
+                taken,
+                tuple(positions[part] for positions, part in zip(made, taken, strict=True)),
                 tuple(
                     [along[0 if step is None else index[step]] for step, along in tracks]
                     for tracks in windows
                 ),
             )
 
-    def invoke(self, call: Call, blocks: Arrays) -> tuple[Any, list[Any]]:
-        """What the function returns, and its arguments' masks."""
-        arguments, keywords = list(self.arguments), {**self.keywords, **self._swept(call)}
-        masks = []
+    def invoke(
+        self, call: Call, blocks: Arrays, filler: masks.Filler = masks.blank
+    ) -> tuple[Any, list[NDArray[np.bool_]]]:
+        """The function's result, and its arguments' masks, under which lie `filler`'s values."""
+        given: dict[Place, Any] = {}
+        hidden = []
         for feed, block, windows in zip(self.feeds, blocks, call.windows, strict=True):
-            least = (feed.own_size or self.least_frames) if self.is_fixed_length else 0
+            least = (feed.batch_size or self.least_frames) if self.is_fixed_length else 0
             batch = feed.batch(np.asarray(block), windows, least)
-            if feed.is_mask:
-                masks.append(batch)
-                batch = masked_batch(arguments[feed.place], batch)
-            arguments[feed.place] = batch
+            if not feed.is_mask:
+                given[feed.place] = batch
+                continue
+            values, is_apart = given[feed.place], self.mask_keyword and not feed.is_shared
+            hidden.append(batch)
+            np.copyto(values, (masks.zero if is_apart else filler)(values, batch), where=batch)
+            given[feed.place] = values if is_apart else np.ma.masked_array(values, batch.copy())
+        arguments, keywords = self.arguments, {**self.keywords, **self._swept(call)}
+        for place, batch in given.items():
+            value = batch if batch.ndim else batch[()]  # a number, such as a centre
+            if isinstance(place[0], str):
+                keywords = put(keywords, place, value)
+            else:
+                arguments = put(arguments, place, value)
+        if self.mask_keyword:
+            nothing = np.zeros(np.shape(given[self.feeds[0].place]), bool)
+            fitting = (mask for mask in hidden if mask.shape == nothing.shape[-mask.ndim :])
+            keywords[self.mask_keyword] = reduce(np.logical_or, fitting, nothing)
         if self.gives_frame_numbers:
             numbers = self._numbers(call.positions, self.slice_halo)
             fill = max(0, self.least_frames - len(numbers))
             numbers = np.append(numbers, numbers[-1:].repeat(fill))
             keywords["frame_numbers"] = int(numbers[0]) if self.feeds[0].is_bare else numbers
-        return self.function(*arguments, **keywords), masks
+        return self.function(*arguments, **keywords), hidden
 
-    def results(self, returned: Any, masks: Arrays = ()) -> list[NDArray[Any]]:
-        """An array for each output."""
+    def results(self, returned: Any, hidden: Arrays = ()) -> list[NDArray[Any]]:
+        """An array for each output. `hidden` are the masks of the function's arguments."""
         if not self.keeps_masks:
             return as_arrays(returned)
-        leader = self.feeds[0]
+        leader, results = self.feeds[0], as_results(returned)
         halos = [leader.tracks[axis].halo for axis in leader.axes.core]
-        return with_masks(returned, masks, halos if leader.is_bare else [self.slice_halo, *halos])
+        halos = halos if leader.is_bare else [self.slice_halo, *halos]
+        values = [np.zeros((), bool) if r is np.ma.masked else np.array(r) for r in results]
+        was_passed = self.mask_keyword is not None
+        return values + [masks.mask_of(result, hidden, halos, was_passed) for result in results]
+
+    def _checked_results(self, call: Call, blocks: Arrays) -> list[NDArray[Any]]:
+        """`results`, whose masks also cover whatever the function has made of masked values."""
+        returned, hidden = self.invoke(call, blocks)
+        results = self.results(returned, hidden)
+        if self.mask_keyword or not any(mask.any() for mask in hidden):
+            return results
+        suspects = [
+            self.ignores_masks or not np.ma.isMaskedArray(result) for result in as_results(returned)
+        ]
+        values, result_masks = results[: len(suspects)], results[len(suspects) :]
+        if any(suspects):
+
+            def call_with(filler: masks.Filler) -> Sequence[Any]:
+                return as_results(self.invoke(call, blocks, filler)[0])
+
+            reached = masks.reached_by_masked_values(values, call_with, suspects, result_masks)
+            result_masks = list(map(np.logical_or, result_masks, reached))
+        return values + result_masks
 
     def as_batch(self, result: NDArray[Any], call: Call) -> NDArray[Any]:
         """One row for each frame of the call: no halo, and nothing of what filled the batch."""
@@ -199,7 +241,7 @@ class Caller:
     def _run_calls(self, made: Sequence[Positions], blocks: Arrays, views: Arrays) -> None:
         for call in self.calls(made):
             try:
-                self._store(self.results(*self.invoke(call, blocks)), call, views)
+                self._store(self._checked_results(call, blocks), call, views)
             except Exception as error:
                 self._name_frames(error, call)
                 raise
@@ -207,10 +249,12 @@ class Caller:
     @property
     def _takes_plain_frames(self) -> bool:
         """Whether each call gets one whole frame of each input, and nothing is swept."""
-        is_plain = len(self.steps) == self.slice_count and not self.keeps_masks
+        is_plain = len(self.steps) == self.slice_count and not (
+            self.keeps_masks or self.mask_keyword
+        )
         return is_plain and all(
             feed.is_bare
-            and not (feed.is_shared or feed.own_size)
+            and not (feed.is_shared or feed.batch_size)
             and not any(any(track.halo) for track in feed.tracks)
             for feed in self.feeds
         )
@@ -224,7 +268,7 @@ class Caller:
             return Call(parts, tuple(along[part] for along, part in pairs), ())
 
         inputs = [
-            (feed.place, np.asarray(block).transpose(feed.axes.slices + feed.axes.core))
+            (feed.place[0], np.asarray(block).transpose(feed.axes.slices + feed.axes.core))
             for feed, block in zip(self.feeds, blocks, strict=True)
         ]
         expected = [(view.shape[self.slice_count :], view.dtype) for view in views]

@@ -82,10 +82,10 @@ def feed(
     if other.count == leader.count:
         other = _with_slice_lengths(other, leader.slice_lengths)
         twins = dict(zip(other.axes.slices, leader.axes.slices, strict=True))
-        tracks, own_size = {}, None
+        tracks, batch_size = {}, None
     else:
         twins, tracks = {}, _paired_by_call(other, leader, steps)
-        own_size = other.batching.size if other.count > 1 else 1
+        batch_size = other.batching.size if other.count > 1 else 1
     twins.update(_core_twins(other, leader))
     stepped = (*leader.axes.slices, *leader.batching.tiles)
     for axis, twin in twins.items():
@@ -109,7 +109,9 @@ def feed(
     halo = sum(sum(ordered[axis].halo) for axis in other.axes.slices)
     is_bare = other.batching.is_single and not halo
     is_shared = other.count == 1 < leader.count and all(track.step is None for track in ordered)
-    return Feed(place, other.axes, tuple(ordered), padding, is_bare, own_size, is_shared), source
+    return Feed(
+        (place,), other.axes, tuple(ordered), padding, is_bare, batch_size, is_shared
+    ), source
 
 
 def _core_twins(other: Input, leader: Input) -> dict[int, int]:
@@ -117,8 +119,8 @@ def _core_twins(other: Input, leader: Input) -> dict[int, int]:
     if other.frame_shape == leader.frame_shape:
         return dict(zip(other.axes.core, leader.axes.core, strict=True))
     named = {(leader.dims[axis], leader.source.shape[axis]): axis for axis in leader.axes.core}
-    own = {axis: (other.dims[axis], other.source.shape[axis]) for axis in other.axes.core}
-    return {axis: named[key] for axis, key in own.items() if key in named}
+    keys = {axis: (other.dims[axis], other.source.shape[axis]) for axis in other.axes.core}
+    return {axis: named[key] for axis, key in keys.items() if key in named}
 
 
 def _paired_by_call(other: Input, leader: Input, steps: Sequence[Walk]) -> dict[int, Track]:

@@ -13,6 +13,8 @@ from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
+from daskproc.storage import system
+
 
 class _Process:
     def __init__(self) -> None:
@@ -23,7 +25,7 @@ class _Process:
 
 
 _process = _Process()
-os.register_at_fork(after_in_child=_process.__init__)  # type: ignore[misc]
+system.after_fork(_process.__init__)  # type: ignore[misc]
 
 
 @contextmanager

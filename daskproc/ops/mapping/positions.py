@@ -31,7 +31,7 @@ class Walk:
     halo: int = 0  # of both sides
 
     @property
-    def grain(self) -> int:
+    def storage_chunk(self) -> int:
         """The least that a task should compute, so that it reads no more halo than data."""
         return self.unit * max(1, ceil_div(self.halo, self.unit))
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from daskproc.arrays import has_foreign_mask, in_memory
 from daskproc.errors import ArgumentError, ArgumentTypeError
 
 
@@ -73,7 +74,9 @@ def as_results(returned: Any) -> tuple[Any, ...]:
     results = returned if isinstance(returned, tuple) else (returned,)
     if any(result is None for result in results):
         raise ArgumentTypeError("the function returned None; it must return its result")
-    return results
+    if all(type(result) is np.ndarray for result in results):
+        return results
+    return tuple(in_memory(result) if has_foreign_mask(result) else result for result in results)
 
 
 def as_arrays(returned: Any) -> list[NDArray[Any]]:

@@ -8,12 +8,11 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-import numpy as np
-
 from daskproc.chunking import Layout
+from daskproc.fingerprints import Borrowed
 from daskproc.ops.mapping.calls import Caller
 from daskproc.ops.mapping.positions import Track, Walk
-from daskproc.sources import Block, Follow, Source, always, same
+from daskproc.sources import AxisDependency, Block, Source, always, same
 from daskproc.sources.picks import Box, Positions, places, shifted, take
 
 
@@ -29,8 +28,8 @@ class Calls(Source):
             (
                 source,
                 [
-                    _follow(*own, caller.steps)
-                    for own in zip(feed.tracks, source.shape, strict=True)
+                    _follow(track, length, caller.steps)
+                    for track, length in zip(feed.tracks, source.shape, strict=True)
                 ],
             )
             for feed, source in zip(caller.feeds, sources, strict=True)
@@ -40,9 +39,17 @@ class Calls(Source):
     def apply(self, box: Box, *blocks: Block) -> tuple[Block, ...]:
         return self.caller.run(box, *blocks)
 
-    def arrays(self) -> Sequence[Any]:
-        given = (*self.caller.arguments, *self.caller.keywords.values())
-        return [value for value in given if isinstance(value, np.ndarray)]
+    def facts(self) -> Any:
+        """The results do not depend on the size of a batch, which follows the budget."""
+        caller = self.caller
+        swept = (value for values in caller.sweeps.values() for value in values)
+        given = (*caller.arguments, *caller.keywords.values(), *swept)
+        names = list(caller.keywords), list(caller.sweeps)
+        how = replace(
+            caller, function=callable, arguments=(), keywords={}, sweeps={}, frames_per_call=0
+        )
+        borrowed = [Borrowed(value, "steps") for value in given]
+        return Borrowed(caller.function, "code"), borrowed, names, how
 
     @property
     def outputs(self) -> list[Mapped]:
@@ -62,7 +69,9 @@ class Calls(Source):
         layout, pairs = super()._estimate(), zip(self.caller.feeds, self.inputs, strict=True)
         return replace(
             layout,
-            grain=tuple(max(1, min(walk.grain, walk.length)) for walk in self.caller.steps),
+            storage_chunk=tuple(
+                max(1, min(walk.storage_chunk, walk.length)) for walk in self.caller.steps
+            ),
             phase=(),
             fixed_bytes=layout.fixed_bytes + sum(s.nbytes for feed, s in pairs if feed.is_shared),
             is_computed=True,
@@ -71,13 +80,13 @@ class Calls(Source):
         )
 
 
-def _follow(track: Track, length: int, walks: Sequence[Walk]) -> Follow:
+def _follow(track: Track, length: int, walks: Sequence[Walk]) -> AxisDependency:
     if track.step is None:
         return always(range(length))
     if track.is_in_step:
         return same(track.step)
-    spread = track.units[1] / track.units[0] + sum(track.halo) / walks[track.step].grain
-    return Follow((track.step,), partial(_covered, track), spread)
+    spread = track.units[1] / track.units[0] + sum(track.halo) / walks[track.step].storage_chunk
+    return AxisDependency((track.step,), partial(_covered, track), spread)
 
 
 def _covered(track: Track, made: Positions) -> Positions:
@@ -94,11 +103,13 @@ class Mapped(Source):
         self.result, self.walks = calls.caller.outputs[number], calls.caller.steps
         self.core = tuple(axis for axis, step in enumerate(self.result.steps) if step is None)
         follows = [
-            Follow((self.result.steps.index(step),), walk.made if walk.unit > 1 else None)
+            AxisDependency((self.result.steps.index(step),), walk.made if walk.unit > 1 else None)
             for step, walk in enumerate(self.walks)
         ]
         super().__init__(self.result.shape, self.result.dtype, [(calls, follows)])
-        self.key = f"{calls.key}-{number}"
+
+    def facts(self) -> Any:
+        return "result", self.number
 
     def apply(self, box: Box, *blocks: Any) -> Block:
         made = blocks[0][self.number]
@@ -114,7 +125,7 @@ class Mapped(Source):
         return self.inputs[0]
 
     def _estimate(self) -> Layout:
-        grain = self.inputs[0].layout.grain
+        storage_chunk = self.inputs[0].layout.storage_chunk
         pairs = zip(self.shape, self.result.steps, strict=True)
-        own = tuple(max(1, n) if step is None else grain[step] for n, step in pairs)
-        return replace(super()._estimate(), grain=own, phase=())
+        sides = tuple(max(1, n) if step is None else storage_chunk[step] for n, step in pairs)
+        return replace(super()._estimate(), storage_chunk=sides, phase=())

@@ -5,23 +5,34 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
-from daskproc.backends import Backend, BackendChoice, SkipsMasked, SkipsNan
+from daskproc.backends import (
+    GPU_JOB,
+    Backend,
+    BackendChoice,
+    SharesRow,
+    SkipsMasked,
+    SkipsNan,
+)
 from daskproc.backends.masks import SharedMask
-from daskproc.ops.percentiles.request import Ranks, Request, ranked_dtype
+from daskproc.backends.threads import Threads
+from daskproc.ops.percentiles.request import MOST_REMEMBERED, Ranks, Request, ranked_dtype
 from daskproc.ops.percentiles.tiles import Mask, boxes, rankable, unmasked, unrepeated
 from daskproc.ops.threads import for_each
 
-# Several tasks a thread even out cores of unequal speed, but short ones queue for Python's lock.
+# Several tasks for each thread even out cores of unequal speed, but short tasks wait for the GIL.
 _TASKS_PER_THREAD, _TASK_SIZE = 4, 1 << 26  # elements
+_SMALL = 1 << 12  # elements
 _SHORTEST_FRAME = 1 << 16
-_TILE_RESULTS = 1 << 17  # each has several temporaries
-_ROWS_PER_RANK = 32  # from which a table of the ranks for every count of numbers pays
+_LONGEST_COPIED = 1 << 25  # elements in a slice that may have to be copied, on one thread
+_FEW_QUANTILES = 6  # for which kernels select in a long slice with no copy of it
+_TILE_RESULTS = 1 << 17  # results at a time; each needs several temporary values
+_ROWS_PER_RANK = 32  # with this many, tabulating the ranks for every count of NaNs saves time
 
 
 def reduce_block(
@@ -35,10 +46,20 @@ def reduce_block(
     """Reduce `axes` of `array`. The result has shape (quantiles, *the other axes)."""
     array, where = unmasked(array, where)
     kept = [axis for axis in range(array.ndim) if axis not in axes]
-    result = np.empty((len(request.quantiles), *(array.shape[a] for a in kept)), request.dtype)
-    if not result.size:
-        return result
+    shape = (len(request.quantiles), *[array.shape[axis] for axis in kept])
+    if 0 in shape:
+        return np.empty(shape, request.dtype)
+    length = math.prod([array.shape[axis] for axis in axes])
     backend = choice.resolve(ranked_dtype(array.dtype))
+    is_one_slice = length == array.size
+    if threads > 1 and is_one_slice and isinstance(backend, SharesRow):
+        backend = backend.with_threads(Threads(partial(for_each, threads=threads), threads))
+    if where is None and (array.size <= _SMALL or (is_one_slice and array.flags.c_contiguous)):
+        # There is one tile. Planning tiles would take longer than a small array's selection.
+        rows = array if is_one_slice else array.transpose(*kept, *axes)
+        found = _reduce_slices(rankable(rows.reshape(-1, length)), None, request, choice, backend)
+        return found.astype(request.dtype, order="C", copy=False).reshape(shape)
+    result = np.empty(shape, request.dtype)
 
     # Order within a slice means nothing, so walk both groups of axes as they lie in memory.
     def outermost_first(axis: int) -> float:
@@ -47,7 +68,6 @@ def reduce_block(
     outer, inner = sorted(kept, key=outermost_first), sorted(axes, key=outermost_first)
     is_stack = bool(outer and inner) and outermost_first(outer[-1]) > outermost_first(inner[-1])
     order = inner + outer if is_stack else outer + inner
-    length = math.prod(array.shape[axis] for axis in axes)
 
     def as_slices(source: NDArray[Any], tile: dict[int, slice]) -> NDArray[Any]:
         box: list[Any] = [tile.get(axis, slice(None)) for axis in range(array.ndim)]
@@ -79,8 +99,7 @@ def reduce_block(
         per_tile = max(per_tile, backend.tile_bytes // (32 * len(request.quantiles)))
     per_tile = max(1, min(per_tile, _TILE_RESULTS // len(request.quantiles)))
     ordered_result = result.transpose(0, *(1 + kept.index(axis) for axis in outer))
-    counts = np.arange(length + 1) if is_fused else np.array([length])
-    wanted = _wanted(request, counts, length, array.dtype.kind in "fc")
+    by_count = _wanted(request, np.arange(length + 1), length, True) if is_fused else None
 
     def fill(tile: tuple[slice, ...]) -> None:
         by_axis, target = dict(zip(outer, tile, strict=True)), ordered_result[:, *tile]
@@ -89,18 +108,34 @@ def reduce_block(
         if shared:
             select = partial(cast(SkipsMasked, backend).select_valid, slices, mask=shared)
             found = _without_nan(select, shared.size, slices.dtype, request)
-        if is_fused:
-            found = _reduce_numbers(slices, request, cast(SkipsNan, backend), wanted)
+        if by_count:
+            found = _reduce_numbers(slices, request, cast(SkipsNan, backend), by_count)
         elif found is None:
             valid = None if where is None else as_slices(where, by_axis)
-            found = _reduce_slices(slices, valid, request, choice, backend, wanted)
+            found = _reduce_slices(slices, valid, request, choice, backend)
         target[...] = found.reshape(target.shape)
 
-    turns = min(_TASKS_PER_THREAD, math.ceil(array.size / threads / _TASK_SIZE))
-    tasks = 1 if threads == 1 else turns * threads
+    per_thread = min(_TASKS_PER_THREAD, math.ceil(array.size / threads / _TASK_SIZE))
+    tasks = 1 if threads == 1 else per_thread * threads
     per_tile = min(per_tile, math.ceil(result[0].size / tasks))
     for_each(fill, list(boxes(ordered_result.shape[1:], per_tile)), threads)
     return result
+
+
+def suits_block(
+    array: NDArray[Any], where: Mask, axes: tuple[int, ...], request: Request, choice: BackendChoice
+) -> bool:
+    """Whether `reduce_block` is the quicker way. Otherwise the engine counts through the slices."""
+    length = math.prod(array.shape[axis] for axis in axes)
+    if length <= _LONGEST_COPIED or ranked_dtype(array.dtype).itemsize > 8:
+        return True
+    return (
+        length == array.size < GPU_JOB
+        and where is None
+        and _is_ready(array if array.flags.c_contiguous else array.T, list(range(array.ndim)))
+        and len(request.quantiles) <= _FEW_QUANTILES
+        and isinstance(choice.resolve(array.dtype), SharesRow)
+    )
 
 
 def reduce_groups(
@@ -149,20 +184,41 @@ def _wanted(request: Request, counts: NDArray[np.int64], length: int, is_float: 
     last = -1 if ranks.shape[1] > step * size else None
     if len(counts) > 1:
         return _Wanted(at, ranks, lower, upper, last)
-    distinct, place = np.unique(ranks[0], return_inverse=True)
-    return _Wanted(at, distinct, _as_slice(place[lower]), _as_slice(place[upper]), last)
+    listed = ranks[0].tolist()
+    distinct = sorted(set(listed))
+    row_of = {rank: row for row, rank in enumerate(distinct)}
+    rows = [row_of[rank] for rank in listed]
+    return _Wanted(at, np.array(distinct), _as_index(rows[lower]), _as_index(rows[upper]), last)
+
+
+def _wanted_in_full(request: Request, length: int, is_float: bool) -> _Wanted:
+    """For slices from which nothing is left out."""
+    if len(request.quantiles) > MOST_REMEMBERED:
+        return _wanted(request, np.array([length]), length, is_float)
+    quantiles = request.quantiles.dtype, request.quantiles.tobytes()
+    return _remembered_wanted(*quantiles, request.method, request.skip_nan, length, is_float)
+
+
+@lru_cache(512)
+def _remembered_wanted(
+    dtype: np.dtype[Any], quantiles: bytes, method: str, skip_nan: bool, length: int, is_float: bool
+) -> _Wanted:
+    """A loop, or a job over frames, asks for the same ranks again and again."""
+    request = Request(np.frombuffer(quantiles, dtype), (), method, skip_nan, dtype)
+    return _wanted(request, np.array([length]), length, is_float)
 
 
 def _for_each(at: Ranks, columns: NDArray[np.int64]) -> Ranks:
-    """As much of those columns as `Request.combine` reads."""
+    """The given columns of `at`, in those of its fields that `Request.combine` reads."""
     if at.weight is None:
         return at
     return at._replace(lower=at.lower.take(columns, 1), weight=at.weight.take(columns, 1))
 
 
-def _as_slice(rows: NDArray[np.intp]) -> Any:
+def _as_index(rows: list[int]) -> Any:
     """A slice for consecutive rows, which spares a copy."""
-    return slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
+    is_run = rows == list(range(rows[0], rows[0] + len(rows)))
+    return slice(rows[0], rows[-1] + 1) if is_run else np.array(rows)
 
 
 def _reduce_slices(
@@ -171,19 +227,22 @@ def _reduce_slices(
     request: Request,
     choice: BackendChoice,
     backend: Backend,
-    if_full: _Wanted,
 ) -> NDArray[Any]:
     """The (quantiles, slices) results for a 2-D tile."""
     length, is_float = slices.shape[1], slices.dtype.kind == "f"
-    counts = np.array([length])
+    counts = None
     if valid is not None:
         # Elements that are left out sort after all others but NaN, so the ranks skip them.
         top = np.inf if is_float else np.iinfo(slices.dtype).max
         slices, counts = choice.plugged(slices, valid, top, request.skip_nan and is_float)
+        slices = rankable(slices)
     elif request.skip_nan and is_float:
-        counts = counts - backend.count_nan(slices)
-    least, most, wanted = counts.min(), counts.max(), if_full
-    if least < length:
+        counts = length - backend.count_nan(slices)
+    least = length if counts is None else counts.min()
+    if counts is None or least == length:
+        wanted = _wanted_in_full(request, length, is_float)
+    else:
+        most = counts.max()
         # Looking ranks up is quicker than working them out.
         is_table = most - least < len(counts)
         wanted = _wanted(
@@ -193,9 +252,9 @@ def _reduce_slices(
             at = _for_each(wanted.at, counts - least)
             wanted = wanted._replace(at=at, ranks=wanted.ranks.take(counts - least, axis=0))
 
-    chosen = backend.select(rankable(slices), wanted.ranks).T
+    chosen = backend.select(slices, wanted.ranks).T
     result = request.combine(chosen[wanted.lower], chosen[wanted.upper], wanted.at)
-    if wanted.last is not None and (has_nan := np.isnan(chosen[wanted.last])).any():
+    if wanted.last is not None and np.count_nonzero(has_nan := np.isnan(chosen[wanted.last])):
         result = np.where(has_nan, np.nan, result)
     if not least:
         result = result.astype(request.dtype, copy=False)
@@ -212,9 +271,7 @@ def _without_nan(
     select: Callable[..., NDArray[Any]], length: int, dtype: np.dtype[Any], request: Request
 ) -> NDArray[Any] | None:
     """The results for slices of `length` from `select(ranks)`, or None if any has NaN."""
-    wanted = _wanted(
-        replace(request, skip_nan=False), np.array([length]), length, dtype.kind == "f"
-    )
+    wanted = _wanted_in_full(replace(request, skip_nan=False), length, dtype.kind == "f")
     chosen = select(wanted.ranks).T
     if dtype.kind == "f" and np.isnan(chosen[-1]).any():
         return None

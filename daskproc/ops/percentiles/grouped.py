@@ -63,8 +63,9 @@ class _Grouping(Reduction):
 def _one_by_one(given: Masked, groups: Groups) -> Masked:
     parts: list[Masked] = []
     for members in np.split(groups.members, np.cumsum(groups.sizes[:-1])):
-        own = given.each(select_along, groups.axis, simplest(np.sort(members)))
-        found = percentiles(own, (groups.axis,), groups.request, groups.choice.name, bool(own.mask))
+        group = given.each(select_along, groups.axis, simplest(np.sort(members)))
+        has_mask = bool(group.mask)
+        found = percentiles(group, (groups.axis,), groups.request, groups.choice.name, has_mask)
         parts.append(found.each(arrange, [0, None, *range(1, found.values.ndim)]))
     masks: list[Source] = [part.mask for part in parts if part.mask]
     values = Concatenated([part.values for part in parts], 1)

@@ -18,7 +18,7 @@ from daskproc.ops.percentiles.tiles import Mask, boxes
 from daskproc.ops.threads import for_each
 
 GATHERED = 1 << 20  # elements at a time
-_WORTH_A_CALL = 1 << 17  # elements in a group that is read where it lies
+_WORTH_A_CALL = 1 << 17  # elements, from which a group is reduced in place and not gathered
 _RESULTS = 1 << 17  # at a time; each has several temporaries
 _NARROWEST, _DEEPEST_IN_PLACE = 64, 256  # pixels that fill any vector; frames that suit a network
 
@@ -61,7 +61,9 @@ class Groups:
         pixels = max(1, _RESULTS // len(out))
         step = max(1, min(pixels // math.prod(others), len(self.sizes) // threads))
         alike = (np.flatnonzero(self.sizes == size) for size in np.unique(self.sizes))
-        batches = [some for own in alike for some in np.split(own, range(step, len(own), step))]
+        batches = [
+            batch for groups in alike for batch in np.split(groups, range(step, len(groups), step))
+        ]
         for_each(fill, list(itertools.product(batches, boxes(others, pixels))), threads)
         return out
 
@@ -78,11 +80,11 @@ class Groups:
         size = members.shape[1] * math.prod(others)
         step = 1 if size >= _WORTH_A_CALL else GATHERED // size
         for first in range(0, len(groups), step):
-            some, own = groups[first : first + step], members[first : first + step]
-            for box in boxes(others, max(1, GATHERED // own.size)):
-                index = *_index_of(own), *box
+            batch, batch_members = groups[first : first + step], members[first : first + step]
+            for box in boxes(others, max(1, GATHERED // batch_members.size)):
+                index = *_index_of(batch_members), *box
                 where = None if mask is None else ~mask[index]
-                out[:, some, *box] = reduce_block(
+                out[:, batch, *box] = reduce_block(
                     values[index], where, (0,), self.request, self.choice
                 )
 
@@ -102,7 +104,7 @@ class Groups:
 
 
 def _suits_kernel(values: NDArray[Any]) -> bool:
-    """Whether it can read the frames where they lie. NaN in the first is most likely in all."""
+    """Whether the kernel can read the frames in place. If the first has NaN, all likely do."""
     first = values[0, ...]
     is_native = values.dtype == ranked_dtype(values.dtype) and values.flags.aligned
     is_plain = is_native and values.itemsize <= 8 and first.flags.c_contiguous
@@ -110,7 +112,7 @@ def _suits_kernel(values: NDArray[Any]) -> bool:
 
 
 def _index_of(members: NDArray[np.intp]) -> tuple[Any, ...]:
-    """What picks those (groups, members) from an axis, as (members, groups)."""
+    """An index that picks `members`, of shape (groups, size), in the shape (size, groups)."""
     spacing = np.diff(members[0])
     if len(members) == 1 and len(spacing) and spacing.min() == spacing.max() > 0:
         return slice(members[0, 0], members[0, -1] + 1, spacing[0]), None

@@ -76,7 +76,7 @@ def _finite(block: Block) -> Block:
 
 class _Percentiles(Reduction):
     title = "percentiles"
-    is_quick_in_parts = False
+    is_quick_in_rounds = False
 
     def __init__(
         self,

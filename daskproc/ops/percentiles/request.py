@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +26,8 @@ _PLOTTING_POSITIONS = {
 _ROUNDINGS: dict[str, Any] = {"lower": np.floor, "higher": np.ceil, "nearest": np.around}
 _DISCRETE = ("inverted_cdf", "closest_observation", *_ROUNDINGS)
 METHODS = ("linear", "midpoint", "averaged_inverted_cdf", *_PLOTTING_POSITIONS, *_DISCRETE)
+MOST_REMEMBERED = 128  # quantiles in a request that is kept for the next call
+_PLAIN_LEVELS = {int, float, type(None)}
 _RANK_ROUNDING = 2.0**-50  # relative: what the few operations that give a rank can be off by
 
 
@@ -56,23 +59,21 @@ class Request:
         last = np.maximum(counts, 1)[None, :] - 1
         if self.method == "median":
             lower = last // 2
-            return Ranks(lower, (last + 1) // 2 if (last % 2).any() else lower, None)
+            return Ranks(lower, last - lower if np.count_nonzero(last & 1) else lower, None)
         index, weight = _fractional_rank(self.method, self.quantiles[:, None], last)
         floor = np.floor(index).astype(np.int64)
-        lower = np.clip(floor, 0, last)
+        lower = np.minimum(np.maximum(floor, 0), last)
         if weight is None:
             return Ranks(lower, lower, None)
-        return Ranks(lower, np.clip(floor + 1, 0, last), weight)
+        return Ranks(lower, np.minimum(np.maximum(floor + 1, 0), last), weight)
 
     def combine(self, lower: NDArray[Any], upper: NDArray[Any], at: Ranks) -> NDArray[Any]:
         """The results, given the elements at the ranks of `at`, yet to be cast to `dtype`."""
         if self.unpack:
             lower, upper = self.unpack(lower), self.unpack(upper)
+        if at.weight is None:
+            return lower if at.upper is at.lower else _mean(lower, upper)
         with np.errstate(over="ignore", invalid="ignore"):
-            if self.method == "median":
-                return _mean(lower, upper, at)
-            if at.weight is None:
-                return lower
             return _interpolate(lower, upper, at.lower, at.weight, self.dtype)
 
     def of_nothing(self, shape: tuple[int, ...], axes: tuple[int, ...]) -> NDArray[Any]:
@@ -102,6 +103,7 @@ class Request:
         result[:, empty] = np.nan
 
 
+@cache
 def ranked_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     """The native type in which elements are ranked: complex numbers by their amplitude."""
     if dtype.kind == "c":
@@ -115,6 +117,25 @@ def make_request(
     dtype: np.dtype[Any], q: ArrayLike | None, scale: int, method: str, skip_nan: bool
 ) -> Request:
     """Check the arguments. `q` runs from 0 to `scale`; None asks for the median."""
+    given: Any = q
+    given = tuple(given) if type(given) is list else given
+    types = tuple(map(type, given)) if type(given) is tuple else (type(given),)
+    if type(method) is str and len(types) <= MOST_REMEMBERED and set(types) <= _PLAIN_LEVELS:
+        return _remembered(dtype, given, types, scale, method, skip_nan)
+    return _checked(dtype, q, scale, method, skip_nan)
+
+
+@lru_cache(64)
+def _remembered(
+    dtype: np.dtype[Any], q: Any, types: tuple[type, ...], scale: int, method: str, skip_nan: bool
+) -> Request:
+    """Checking takes longer than a small selection. `types` tells a `q` of 1 from one of 1.0."""
+    return _checked(dtype, list(q) if type(q) is tuple else q, scale, method, skip_nan)
+
+
+def _checked(
+    dtype: np.dtype[Any], q: ArrayLike | None, scale: int, method: str, skip_nan: bool
+) -> Request:
     sample = np.zeros(2, dtype if dtype.kind in "biuf" else ranked_dtype(dtype))
     if q is None:
         return Request(np.array([0.5]), (), "median", skip_nan, np.median(sample).dtype)
@@ -217,12 +238,12 @@ def _across_infinite_gap(
     return np.select([is_lower, is_upper], [lower, upper], lower * (1 - weight) + upper * weight)
 
 
-def _mean(lower: NDArray[Any], upper: NDArray[Any], at: Ranks) -> NDArray[Any]:
-    if at.upper is at.lower:
-        return lower
+def _mean(lower: NDArray[Any], upper: NDArray[Any]) -> NDArray[Any]:
     wide = np.promote_types(lower.dtype, np.float32)  # exact for integers of up to 16 bits
-    result: NDArray[Any] = np.add(lower, upper, dtype=wide)
-    result *= 0.5
-    if lower.dtype.kind == "f" and not np.isfinite(result).all():
-        result = np.where(np.isinf(result), lower / 2 + upper / 2, result)
+    if lower.dtype.kind != "f":
+        return np.add(lower, upper, dtype=wide) * 0.5
+    with np.errstate(over="ignore", invalid="ignore"):
+        result: NDArray[Any] = np.add(lower, upper, dtype=wide) * 0.5
+        if np.count_nonzero(is_infinite := np.isinf(result)):
+            result = np.where(is_infinite, lower / 2 + upper / 2, result)
     return result

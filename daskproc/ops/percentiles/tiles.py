@@ -1,4 +1,4 @@
-"""Cutting a block into tiles, in the form that backends take."""
+"""Dividing a block into tiles, in the form that backends take."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ Mask = NDArray[np.bool_] | None
 
 
 def boxes(shape: Sequence[int], size: int) -> Iterator[tuple[slice, ...]]:
-    """Cut a non-empty `shape` into boxes of at most `size` elements, which follow in C order."""
-    cuts = []
+    """Divide a non-empty `shape` into boxes of at most `size` elements, in C order."""
+    spans = []
     for extent in reversed(shape):
         step = min(extent, size)
-        cuts.append([slice(start, start + step) for start in range(0, extent, step)])
+        spans.append([slice(start, start + step) for start in range(0, extent, step)])
         size = max(1, size // extent)
-    return itertools.product(*reversed(cuts))
+    return itertools.product(*reversed(spans))
 
 
 def unmasked(array: NDArray[Any], where: Mask) -> tuple[NDArray[Any], Mask]:

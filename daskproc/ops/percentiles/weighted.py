@@ -23,7 +23,7 @@ from daskproc.ops.masks import Masked
 from daskproc.ops.percentiles.request import Request, ranked_dtype
 from daskproc.ops.percentiles.tiles import boxes, rankable
 from daskproc.settings import Resources
-from daskproc.sources import Block, Once, Reduced, Reduction, compact, elementwise, stretch
+from daskproc.sources import Block, Cached, Reduced, Reduction, compact, elementwise, stretch
 from daskproc.sources.reduced import in_place_of, slices_per_chunk
 
 # The length alone chooses the way, so that no budget or chunking changes an answer.
@@ -60,7 +60,7 @@ def weighted(
         reduced.fixed_bytes = slices.most_bytes(length, values.itemsize + 9, 48)
     else:
         whole = Masked(stretch(checked, values.shape), given.mask)
-        largest = Once(folds.extreme(whole, axes, is_least=False).filled(0), "the largest weight")
+        largest = Cached(folds.extreme(whole, axes, is_least=False).filled(0), "the largest weight")
         inputs.insert(2, compact(in_place_of(largest, axes)))
         reduced = Reduced(_Counted(axes, request, ranked_dtype(values.dtype)), inputs)
     result = masks.unflagged(reduced)
@@ -181,18 +181,18 @@ class _Digit:
                 keys: Any = to_keys(values).view(f"u{values.itemsize}").astype(np.uint64)
                 keys = (keys ^ 1 << 8 * values.itemsize - 1) >> self.shift
                 for number, limbs in enumerate(sums[place]):
-                    own: Any = (
+                    with_prefix: Any = (
                         ... if state is None else keys >> self.width == state[place][number][0]
                     )
-                    digits = (keys[own] & (1 << self.width) - 1).astype(np.intp)
-                    rest = np.ldexp(weights[own], -np.frexp(largest[0])[1])
+                    digits = (keys[with_prefix] & (1 << self.width) - 1).astype(np.intp)
+                    rest = np.ldexp(weights[with_prefix], -np.frexp(largest[0])[1])
                     for limb in limbs:
                         rest, part = np.modf(rest * (1 << _LIMB_BITS))
                         limb += np.bincount(digits, part, len(limb)).astype(np.int64)
         return sums, seen
 
     def combine(self, *partials: tuple[Block, Block]) -> tuple[Block, ...]:
-        return tuple(functools.reduce(np.add, own) for own in zip(*partials, strict=True))
+        return tuple(functools.reduce(np.add, terms) for terms in zip(*partials, strict=True))
 
     def finalize(self, state: Any, total: Any) -> Any:
         (sums, seen), request = total, self.whole.request
@@ -206,9 +206,9 @@ class _Digit:
                 key, below, whole = (0, 0, running[-1]) if state is None else state[place][number]
 
                 def is_reached(
-                    own: int, below: int = below, whole: int = whole, level: Any = level
+                    weight: int, below: int = below, whole: int = whole, level: Any = level
                 ) -> bool:
-                    return bool(below + own and (below + own) / whole >= float(level))
+                    return bool(below + weight and (below + weight) / whole >= float(level))
 
                 digit = (
                     min(bisect.bisect_left(running, True, 1, key=is_reached), limbs.shape[1]) - 1
@@ -218,9 +218,11 @@ class _Digit:
 
     def _results(self, found: Block, seen: Block) -> Block:
         dtype, each = self.whole.ranked, found.ravel()
-        keys = np.array([[key for key, _, _ in own] for own in each], f"u{dtype.itemsize}").T
+        keys = np.array(
+            [[key for key, _, _ in of_slice] for of_slice in each], f"u{dtype.itemsize}"
+        ).T
         chosen = from_keys((keys ^ 1 << 8 * dtype.itemsize - 1).view(f"i{dtype.itemsize}"), dtype)
         has_nan, has_values = seen.reshape(-1, 2).T > 0
-        is_empty = np.array([not own[0][2] for own in each]) & ~has_nan
+        is_empty = np.array([not of_slice[0][2] for of_slice in each]) & ~has_nan
         _refuse_weightless(is_empty, has_values)
         return _finished(chosen, has_nan, is_empty, self.whole.request).reshape(-1, *found.shape)

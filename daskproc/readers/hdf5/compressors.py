@@ -11,10 +11,9 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
-import deflate
 import h5py
+import imagecodecs
 import numpy as np
-from numcodecs import blosc, lz4, zstd
 
 from daskproc.readers.hdf5 import native
 
@@ -22,25 +21,17 @@ Decompress = Callable[[memoryview, memoryview], None]
 
 LARGE_BYTES = 32 << 10  # from here, a call that releases the GIL is worth its overhead
 _BLOSC, _LZ4, _BITSHUFFLE, _ZSTD = 32001, 32004, 32008, 32015  # registered filter numbers
-_BLOSC_SNAPPY = 3  # the one compressor that numcodecs leaves out
+_BLOSC_SNAPPY = 3  # a compressor that builds of Blosc may leave out
 _BITSHUFFLE_COMPRESSORS = {2: "lz4", 3: "zstd"}
 
 
 def decompressor(number: int, options: tuple[int, ...]) -> Decompress | None:
-    if number == h5py.h5z.FILTER_DEFLATE:
-        return inflate
-    if number == _ZSTD:
-        return _unzstd
-    if number == _LZ4:
-        return _unlz4
-    if number == h5py.h5z.FILTER_LZF and (function := native.lzf_decompress()):
-        return partial(_unlzf, function)
     if number == _BLOSC and options[6:7] != (_BLOSC_SNAPPY,):
         return _unblosc
     if number == _BITSHUFFLE and len(options) > 4 and options[2]:
-        function = native.bitshuffle_decompress(_BITSHUFFLE_COMPRESSORS.get(options[4]))
-        return partial(_unbitshuffle, function, options[2]) if function else None
-    return None
+        name = _BITSHUFFLE_COMPRESSORS.get(options[4])
+        return partial(_unbitshuffle, name, options[2]) if name else None
+    return _PLAIN.get(number)
 
 
 def _expect(size: int, out: memoryview) -> None:
@@ -56,54 +47,30 @@ def copy(chunk: memoryview | bytearray, out: memoryview) -> None:
         np.copyto(np.frombuffer(out, np.uint8), np.frombuffer(chunk, np.uint8))
 
 
-def inflate(chunk: memoryview, out: memoryview) -> None:
+def _decode(name: str, decode: Any, chunk: memoryview, out: memoryview) -> None:
     try:
-        copy(deflate.zlib_decompress(chunk, len(out)), out)
-    except deflate.DeflateError:
-        raise ValueError(f"its gzip data is damaged or holds over {len(out)} bytes") from None
+        size = len(decode(chunk, out=out))
+    except RuntimeError:  # as all errors of imagecodecs are
+        raise ValueError(f"its {name} data is damaged or holds over {len(out)} bytes") from None
+    _expect(size, out)
+
+
+inflate = partial(_decode, "gzip", imagecodecs.deflate_decode)
+_PLAIN: dict[int, Decompress] = {
+    h5py.h5z.FILTER_DEFLATE: inflate,
+    h5py.h5z.FILTER_LZF: partial(_decode, "LZF", imagecodecs.lzf_decode),
+    _LZ4: partial(_decode, "LZ4", imagecodecs.lz4h5_decode),
+    _ZSTD: partial(_decode, "Zstandard", imagecodecs.zstd_decode),
+}
 
 
 def _unblosc(chunk: memoryview, out: memoryview) -> None:
-    size, _, stored = struct.unpack_from("<4x3I", chunk)
-    _expect(size, out)
-    if stored > len(chunk):
-        raise ValueError("its blosc data is cut short")
-    blosc.decompress(chunk, out)
+    if struct.unpack_from("<12xI", chunk)[0] > len(chunk):  # Blosc would read past the end
+        raise ValueError("its Blosc data is cut short")
+    _decode("Blosc", partial(imagecodecs.blosc_decode, numthreads=1), chunk, out)
 
 
-def _unzstd(chunk: memoryview, out: memoryview) -> None:
-    # numcodecs accepts a frame that is too small, so read its size (RFC 8878, section 3.1.1.1).
-    (flags,) = struct.unpack_from("4xB", chunk)
-    is_single_segment = flags >> 5 & 1
-    start = 6 - is_single_segment + (0, 1, 2, 4)[flags & 3]
-    width = (is_single_segment, 2, 4, 8)[flags >> 6]
-    _expect(int.from_bytes(chunk[start : start + width], "little") + 256 * (width == 2), out)
-    zstd.decompress(chunk, out)
-
-
-def _unlz4(chunk: memoryview, out: memoryview) -> None:
-    size, block_bytes = struct.unpack_from(">QI", chunk)
-    _expect(size, out)
-    end = 12
-    for at in range(0, size, block_bytes):
-        start, end = end + 4, end + 4 + struct.unpack_from(">I", chunk, end)[0]
-        target = out[at : at + block_bytes]
-        if end - start == len(target):  # a block that would not shrink is stored as it is
-            copy(chunk[start:end], target)
-        else:
-            lz4.decompress(struct.pack("<I", len(target)) + chunk[start:end], target)
-
-
-def _unlzf(function: Any, chunk: memoryview, out: memoryview) -> None:
-    size = (
-        function(native.address(chunk), len(chunk), native.address(out), len(out)) if chunk else 0
-    )
-    if not size:
-        raise ValueError(f"its LZF data is damaged or holds over {len(out)} bytes")
-    _expect(size, out)
-
-
-def _unbitshuffle(function: Any, itemsize: int, chunk: memoryview, out: memoryview) -> None:
+def _unbitshuffle(compressor: str, itemsize: int, chunk: memoryview, out: memoryview) -> None:
     size, block_bytes = struct.unpack_from(">QI", chunk)
     _expect(size, out)
     count = size // itemsize
@@ -114,5 +81,25 @@ def _unbitshuffle(function: Any, itemsize: int, chunk: memoryview, out: memoryvi
         end += 4 + length_at(chunk, end)[0]
     if size % itemsize or end + count % 8 * itemsize > len(chunk):
         raise ValueError("its bitshuffle data is cut short")
-    if function(native.address(chunk[12:]), native.address(out), count, itemsize, block) < 0:
+    if (function := native.bitshuffle_decompress(compressor)) is None:
+        _unbitshuffle_by_block(compressor, itemsize, block, chunk[12:], out)
+    elif function(native.address(chunk[12:]), native.address(out), count, itemsize, block) < 0:
         raise ValueError("its bitshuffle data is damaged")
+
+
+def _unbitshuffle_by_block(
+    compressor: str, itemsize: int, block: int, stored: memoryview, out: memoryview
+) -> None:
+    """The slower way, for builds of hdf5plugin that export no functions, such as Windows'."""
+    if block % 8:
+        raise ValueError("its bitshuffle data is damaged")
+    decode = imagecodecs.lz4_decode if compressor == "lz4" else imagecodecs.zstd_decode
+    # Elements are shuffled in eights. Any that are left over follow the blocks as they are.
+    shuffled, end = memoryview(bytearray(len(out) - len(out) % (8 * itemsize))), 0
+    for start in range(0, len(shuffled), block * itemsize):
+        begin, end = end + 4, end + 4 + struct.unpack_from(">I", stored, end)[0]
+        _decode("bitshuffle", decode, stored[begin:end], shuffled[start : start + block * itemsize])
+    if shuffled:
+        unshuffle = partial(imagecodecs.bitshuffle_decode, itemsize=itemsize, blocksize=block)
+        _decode("bitshuffle", unshuffle, shuffled, out[: len(shuffled)])
+    out[len(shuffled) :] = stored[end : end + len(out) - len(shuffled)]

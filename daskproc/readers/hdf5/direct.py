@@ -5,7 +5,6 @@ from __future__ import annotations
 import array
 import itertools
 import math
-import os
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -15,13 +14,13 @@ import h5py
 import numpy as np
 from numpy.typing import NDArray
 
+from daskproc.backends import is_kernel_job
 from daskproc.readers.handles import Handle
 from daskproc.readers.hdf5.filters import Pipeline
 from daskproc.readers.runs import as_bytes, read_boxes, read_runs
 
 MAX_CHUNKS = 1 << 21  # the index takes 24 bytes for each
 _UNWRITTEN = -1
-_COMPILED_FROM_BYTES = 64 << 20  # a smaller dataset is read before Numba has loaded
 
 
 class _Segment(NamedTuple):
@@ -119,7 +118,7 @@ class DirectReader:
         edges = np.append(0, sizes.cumsum())
         buffer = np.empty(edges[-1], np.uint8)
         read_runs(file, offsets, sizes, (view := buffer.data))
-        is_large = self.index[..., 0].size * out.shape[1] >= _COMPILED_FROM_BYTES
+        is_large = is_kernel_job(self.index[..., 0].size * out.shape[1])
         at_once = is_large and len(out) > 1 and not masks.any()
         if at_once and self.pipeline.decode_at_once(buffer, edges, out):
             return None
@@ -159,7 +158,7 @@ def _is_plain(dataset: h5py.Dataset) -> bool:
     """Whether the bytes in the file are those of the NumPy type, and are all there yet."""
     is_being_written = dataset.file.mode != "r"  # by another handle in this process
     same_type = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True)
-    return same_type and not is_being_written and hasattr(os, "preadv")
+    return same_type and not is_being_written
 
 
 def _chunk_index(dataset: h5py.Dataset, pipeline: Pipeline) -> NDArray[np.int64] | None:

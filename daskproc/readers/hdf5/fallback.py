@@ -13,6 +13,8 @@ from daskproc.errors import ReadError
 from daskproc.readers.files import Stamp
 from daskproc.readers.hdf5.tree import open_file
 
+_OPEN_FILES_ON_WINDOWS = 8192  # its C library has no more descriptors
+
 
 def read(path: str, name: str, box: tuple[slice, ...], has_raw_files: bool) -> NDArray[Any]:
     access = h5py.h5p.create(h5py.h5p.DATASET_ACCESS)
@@ -30,7 +32,7 @@ def read(path: str, name: str, box: tuple[slice, ...], has_raw_files: bool) -> N
 
 def check_can_open(count: int) -> None:
     """HDF5 keeps each source of a virtual dataset open, and skips any that it cannot open."""
-    limit = os.sysconf("SC_OPEN_MAX")
+    limit = os.sysconf("SC_OPEN_MAX") if hasattr(os, "sysconf") else _OPEN_FILES_ON_WINDOWS
     if 0 < limit < 2 * count:
         raise OSError(
             f"HDF5 needs its {count} files open at once, and this process may open {limit} in "

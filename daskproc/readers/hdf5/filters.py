@@ -9,7 +9,7 @@ from typing import Any
 
 import h5py
 import numpy as np
-from numcodecs.fletcher32 import Fletcher32
+from imagecodecs import h5checksum_fletcher32
 from numpy.typing import NDArray
 
 from daskproc.backends.sums import row_and_column_sums
@@ -77,18 +77,22 @@ class Pipeline:
 def _verified(chunk: memoryview) -> memoryview:
     if len(chunk) <= 4:
         raise ValueError("it is too short to hold a checksum")
-    if len(chunk) < 8 * LARGE_BYTES or fletcher32(chunk[:-4]) != chunk[-4:]:
-        Fletcher32().decode(chunk)  # holds the GIL
+    if fletcher32(chunk[:-4]) != chunk[-4:]:
+        raise ValueError("it does not match its Fletcher-32 checksum")
     return chunk[:-4]
 
 
 def fletcher32(chunk: memoryview) -> bytes:
-    """Fletcher's two sums from those of the rows and columns of a table, without the GIL."""
+    """HDF5's checksum, which every chunk that `save` writes has.
+
+    For a large chunk, Fletcher's two sums come from those of the rows and columns of a table. That
+    vectorises, and is about four times as fast as imagecodecs.
+    """
     width, modulus = 1024, 65535
     count = (len(chunk) + 1) // 2  # of 16-bit words; an odd last byte makes one
     rows = (count - 1) // width
-    if rows > modulus:  # a column's sum would overflow
-        return bytes(Fletcher32().encode(chunk)[-4:])
+    if len(chunk) < 8 * LARGE_BYTES or rows > modulus:  # past that, a column's sum would overflow
+        return struct.pack("<I", h5checksum_fletcher32(chunk))  # type: ignore[arg-type]
     table = np.frombuffer(chunk, "<u2", rows * width).reshape(rows, width)
     by_row, by_column = (sums.astype(np.int64) for sums in row_and_column_sums(table))
     rest = np.frombuffer(bytes(chunk[table.nbytes :]) + b"\0", "<u2", count - table.size)

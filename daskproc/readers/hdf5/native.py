@@ -1,4 +1,4 @@
-"""C functions inside h5py, hdf5plugin and deflate.
+"""C functions inside hdf5plugin and deflate.
 
 They touch nothing of HDF5's, and ctypes releases the GIL while they run. Each is None in a build
 that does not export it.
@@ -8,24 +8,17 @@ from __future__ import annotations
 
 import ctypes
 import sys
-from ctypes import c_int32, c_int64, c_size_t, c_uint, c_void_p
+from ctypes import c_int32, c_int64, c_size_t, c_void_p
 from functools import cache
 from typing import Any
 
 import deflate
-import h5py
 import hdf5plugin
 import numpy as np
 
 
 def address(buffer: Any) -> int:
     return np.frombuffer(buffer, np.uint8).ctypes.data
-
-
-@cache
-def lzf_decompress() -> Any:
-    """(source, its size, target, its size) -> bytes made, or 0."""
-    return _function(h5py.h5z.__file__, "lzf_decompress", c_uint, [c_void_p, c_uint] * 2)
 
 
 @cache

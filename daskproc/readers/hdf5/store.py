@@ -7,10 +7,12 @@ import math
 import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from threading import Condition
 from typing import Any
 
 import h5py
 import numpy as np
+from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 
 from daskproc.errors import ReadError
@@ -20,9 +22,14 @@ from daskproc.readers.hdf5 import fallback, virtual
 from daskproc.readers.hdf5.direct import DirectReader, fill_value, slices
 from daskproc.readers.hdf5.tree import Node, open_file, open_tree
 from daskproc.readers.hdf5.virtual import Box
-from daskproc.readers.recent import Recent
 
 _MAX_NESTING = 16
+_KEPT_BYTES = 64 << 20  # of chunk indexes, in each process
+
+
+def _bytes_held(reader: DirectReader | None) -> int:
+    """A larger index is kept too, in place of all others."""
+    return min(2048 + (reader.index.nbytes if reader else 0), _KEPT_BYTES)
 
 
 @dataclass(frozen=True)
@@ -37,7 +44,7 @@ class Hdf5Store:
     dataset: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    grain: tuple[int, ...]
+    storage_chunk: tuple[int, ...]
     raw_files: tuple[Stamp, ...] = ()  # of a dataset with external storage
     sources_digest: str | None = None  # of a virtual dataset
     linked_from: tuple[str, ...] = field(default=(), compare=False)
@@ -49,28 +56,41 @@ class Hdf5Store:
         """The store of a dataset. `within` holds the virtual datasets that it is a source of."""
         dataset, path = node.h5, node.files[-1]
         creation = dataset.id.get_create_plist()
-        grain = creation.get_chunk() if creation.get_nfilters() else (1,) * len(node.shape)
+        storage_chunk = creation.get_chunk() if creation.get_nfilters() else (1,) * len(node.shape)
         if (holder := node.tree.file(path)).mode != "r":
             holder.flush()  # the caller has it open, and closing our handle would change it
         size = math.prod(node.shape) * dataset.id.get_type().get_size()
         raw = fallback.raw_files(creation, path, node.name, size)
         store = cls(
-            Stamp.of(path, node.tree.is_partial), node.name, node.shape, node.dtype, grain, raw
+            Stamp.of(path, node.tree.is_partial),
+            node.name,
+            node.shape,
+            node.dtype,
+            storage_chunk,
+            raw,
         )
         store = replace(store, linked_from=node.files[:-1], is_held=hasattr(holder, "is_held"))
         if creation.get_layout() != h5py.h5d.VIRTUAL:
             return store
         mosaic = _Mosaic.of(node, within)
-        store = replace(store, grain=mosaic.grain(len(grain)), sources_digest=mosaic.digest())
-        _mosaics.get(store, lambda: mosaic)
+        store = replace(
+            store,
+            storage_chunk=mosaic.storage_chunk(len(storage_chunk)),
+            sources_digest=mosaic.digest(),
+        )
+        store._mosaic(mosaic)
         return store
 
     @property
     def files(self) -> tuple[str, ...]:
         """Every file that the dataset depends on."""
         sources = self._mosaic().stores if self.sources_digest else []
-        own = [file.path for file in (self.file, *self.raw_files)]
-        paths = [*self.linked_from, *own, *(path for source in sources for path in source.files)]
+        holding = [file.path for file in (self.file, *self.raw_files)]
+        paths = [
+            *self.linked_from,
+            *holding,
+            *(path for source in sources for path in source.files),
+        ]
         return tuple(dict.fromkeys(paths))
 
     def read(self, box: tuple[slice, ...]) -> NDArray[Any]:
@@ -82,12 +102,13 @@ class Hdf5Store:
         with self.file.unchanged(), reading(f"{self.dataset} in {self.file.path}"):
             if self.sources_digest:
                 return self._read_virtual(box, out)
-            reader = _direct_readers.get(self, self._direct_reader)
+            reader = self._direct_reader()
             if reader is None:
                 return self._read_by_h5py(box)
             reader.read_into(handle(self.file), box, out)
             return out
 
+    @cached(LRUCache(_KEPT_BYTES, _bytes_held), condition=Condition())
     def _direct_reader(self) -> DirectReader | None:
         with open_file(self.file.path) as file:
             reader = DirectReader.of(file[os.fsencode(self.dataset)])
@@ -130,19 +151,19 @@ class Hdf5Store:
             store.file.check()
             store._check_sources()
 
-    def _mosaic(self) -> _Mosaic:
-        def look_again() -> _Mosaic:
-            with open_tree(self.file.path, self.file.may_grow) as root:
-                node = root.dataset(self.dataset)
-                mosaic = _Mosaic.of(node, ()) if node else None
-            if mosaic is None or not (self.file.may_grow or mosaic.digest() == self.sources_digest):
-                raise ReadError(
-                    f"a source of the virtual dataset {self.dataset} in {self.file.path} has "
-                    "changed since it was opened; open it again"
-                )
-            return mosaic
-
-        return _mosaics.get(self, look_again)
+    @cached(LRUCache(64), key=lambda store, known=None: store, condition=Condition())
+    def _mosaic(self, known: _Mosaic | None = None) -> _Mosaic:
+        if known:
+            return known
+        with open_tree(self.file.path, self.file.may_grow) as root:
+            node = root.dataset(self.dataset)
+            mosaic = _Mosaic.of(node, ()) if node else None
+        if mosaic is None or not (self.file.may_grow or mosaic.digest() == self.sources_digest):
+            raise ReadError(
+                f"a source of the virtual dataset {self.dataset} in {self.file.path} has "
+                "changed since it was opened; open it again"
+            )
+        return mosaic
 
 
 @dataclass(frozen=True)
@@ -178,12 +199,14 @@ class _Mosaic:
         states = [(s.file.size, s.file.version, s.sources_digest) for s in self.stores]
         return hashlib.sha256(repr(states).encode()).hexdigest()
 
-    def grain(self, rank: int) -> tuple[int, ...]:
+    def storage_chunk(self, rank: int) -> tuple[int, ...]:
         """That of the first source, as the axes of the two line up."""
         if not self.stores or not self.mappings:
-            return ((1,) * rank + (self.stores[0].grain if self.stores else ()))[-rank:][:rank]
+            return ((1,) * rank + (self.stores[0].storage_chunk if self.stores else ()))[-rank:][
+                :rank
+            ]
         first = self.mappings[0]
-        pairs = zip(self.stores[0].grain, first.origin, strict=True)
+        pairs = zip(self.stores[0].storage_chunk, first.origin, strict=True)
         sides = (min(side, len(part)) for side, part in pairs if len(part) > 1)
         return tuple(next(sides) * part.step if len(part) > 1 else 1 for part in first.target)
 
@@ -204,11 +227,3 @@ def _covers(places: list[tuple[slice, ...]], out: NDArray[Any]) -> bool:
     for place in places:
         is_covered[place[0]] |= out[place].shape[1:] == out.shape[1:]
     return bool(is_covered.all())
-
-
-def _bytes_held(reader: DirectReader | None) -> int:
-    return 2048 + (reader.index.nbytes if reader else 0)
-
-
-_direct_readers: Recent[Hdf5Store, DirectReader | None] = Recent(64 << 20, _bytes_held)
-_mosaics: Recent[Hdf5Store, _Mosaic] = Recent(64)

@@ -56,7 +56,7 @@ class _Blank:
 
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    grain: tuple[int, ...]
+    storage_chunk: tuple[int, ...]
     files: tuple[str, ...]
     name: str
 
@@ -75,7 +75,9 @@ def measured(node: Node, store: Store, decode: bool = True) -> Masked:
         return Masked(Stored(store, is_remote), gaps)
     if not node.tree.is_partial:
         if holes.cells.all() and not holes.cause:
-            return Masked(Stored(_Blank(store.shape, store.dtype, store.grain, node.files, name)))
+            return Masked(
+                Stored(_Blank(store.shape, store.dtype, store.storage_chunk, node.files, name))
+            )
         lacking = np.flatnonzero(holes.frames(node.shape[0]))
         raise unfinished(
             f"{len(lacking)} of the {node.shape[0]} frames of {name} were never written, or not "
@@ -132,7 +134,7 @@ def _without_blank_frames(store: Store, ends: list[int], depth: int) -> int:
     end, first = ends[0], (ends[0] - 1) // depth * depth
     rest = tuple(
         slice(0, min(n, max(side, 256)), 1)
-        for n, side in zip(ends[1:], store.grain[1:], strict=True)
+        for n, side in zip(ends[1:], store.storage_chunk[1:], strict=True)
     )
     while end - 1 > first and not store.read((slice(end - 1, end, 1), *rest)).any():
         end -= 1
@@ -216,4 +218,4 @@ def _unmapped(node: Node) -> Source | None:
         found.append(np.ones((1, *node.shape[1:]), bool))
         for target in targets:
             found[-1][0][slices(target or ())] = False
-    return masks.either(node.shape, *(Memory(own) for own in found if own.any()))
+    return masks.either(node.shape, *(Memory(unwritten) for unwritten in found if unwritten.any()))

@@ -9,17 +9,19 @@ from typing import Any
 import h5py
 import numpy as np
 
-from daskproc.data import Coordinate, Data
+from daskproc.data import Data, coordinate
+from daskproc.data.labels import with_values
 from daskproc.errors import ReadError, warn
 from daskproc.ops import masks
 from daskproc.ops.masks import Masked
 from daskproc.readers import metadata, uvh5
 from daskproc.readers.checked import CheckedStore, Checks
 from daskproc.readers.contents import Entry, Opening, ScanWarning, absent, check_numeric
+from daskproc.readers.hdf5.scales import is_by_netcdf_library
 from daskproc.readers.hdf5.store import Hdf5Store
 from daskproc.readers.hdf5.tree import Broken, Node, open_tree
 from daskproc.readers.hdf5.written import measured, read_all
-from daskproc.readers.nexus import axes, tomography, values
+from daskproc.readers.nexus import axes, beam, flips, tomography, values
 from daskproc.readers.nexus.signals import BLOCK, EXCHANGE_STACKS, Survey, broken_link, is_exchange
 from daskproc.readers.nexus.tomography import IMAGE_KEY, TOMO_DIMS, angle_axis
 from daskproc.sources import Store
@@ -43,7 +45,9 @@ def open_data(path: str, opening: Opening) -> Data:
             return data
         survey = Survey(root)
         signal = _signal(survey, opening.dataset, 3 if opening.as_scan else None)
-        group, stored = survey.ancestors(signal)[0], _stored(signal)
+        group = survey.ancestors(signal)[0]
+        # xarray carries a description along, whatever it does to the axes and the coordinates.
+        stored = None if is_by_netcdf_library(root) else _stored(signal)
         saved = metadata.restore_for(signal.shape, stored, path)
         is_named = posixpath.basename((opening.dataset or "").rstrip("/")) == signal.basename
         if BLOCK.fullmatch(signal.basename) and not is_named and group.text("NX_class") == "NXdata":
@@ -58,13 +62,17 @@ def open_data(path: str, opening: Opening) -> Data:
         else:
             description = _describe(survey, signal, opening)
         description = description.with_attrs(signal.attrs, opening.decode)
+        is_stack = opening.as_scan and signal.ndim == 3 and not saved
+        reversed_axes = flips.declared_flips(survey, signal) if is_stack else None
         if not opening.decode:
-            return description.of(given, signal.path, None)
+            data = description.of(given, signal.path, None)
+            return data if reversed_axes is None else flips.with_flips(data, reversed_axes)
         bad, coding = values.bad_pixels(survey, signal, group, values.coding_of(signal, group))
         given = Masked(given.values, masks.either(signal.shape, given.mask, bad))
         data = description.of(given, signal.path, coding)
         factors = values.factor_arrays(signal, group)
-        return data._with(values.scaled(data._masked, signal, factors), data._history)
+        data = data._with(values.scaled(data._masked, signal, factors))
+        return data if reversed_axes is None else flips.with_flips(data, reversed_axes)
 
 
 def exchange_reference(path: str, beside: str | None, kind: str) -> str | float | None:
@@ -162,16 +170,16 @@ def _describe(survey: Survey, signal: Node, opening: Opening) -> metadata.Descri
         if opening.needs_angles:
             faulty(error, opening.as_scan, "the frames have no angles")
     if not is_scan:
-        return replace(
-            plain, coords=plain.coords | ({name: replace(angles, dim=name)} if angles else {})
-        )
+        found = {} if angles is None else {name: with_values(angles, angles.values, [name])}
+        return replace(plain, coords=plain.coords | found)
     dims = list(TOMO_DIMS[1:])
     dims.insert(axis, TOMO_DIMS[0])
     tomo = plain.renamed(tuple(dims))
-    coords = {name: c for name, c in tomo.coords.items() if c.dim != TOMO_DIMS[0]}
-    found = {} if key is None else {IMAGE_KEY: Coordinate(TOMO_DIMS[0], key)}
+    coords = {name: c for name, c in tomo.coords.items() if TOMO_DIMS[0] not in c.dims}
+    found = {} if key is None else {IMAGE_KEY: coordinate(TOMO_DIMS[0], key)}
     if opening.as_scan:
+        tomo = replace(tomo, attrs=beam.beam_attrs(survey, signal) | tomo.attrs)
         coords |= tomography.pixel_places(
             survey, signal, dict(zip(dims, signal.shape, strict=True))
         )
-    return replace(tomo, coords=found | ({TOMO_DIMS[0]: angles} if angles else {}) | coords)
+    return replace(tomo, coords=found | ({} if angles is None else {TOMO_DIMS[0]: angles}) | coords)

@@ -5,62 +5,62 @@ from __future__ import annotations
 import re
 from collections.abc import Container
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import h5py
 import numpy as np
 
-from daskproc.data import Coordinate
+from daskproc.data import coordinate
+from daskproc.data.labels import calendar_of, with_values
 from daskproc.errors import ArgumentError, ReadError, warn
 from daskproc.patterns import Pattern, frame_axes
 from daskproc.readers.contents import NUMERIC
+from daskproc.readers.hdf5 import scales
+from daskproc.readers.hdf5.scales import NO_VALUES as NO_VALUES
 from daskproc.readers.hdf5.tree import Node, texts
 from daskproc.readers.hdf5.written import read_all
 from daskproc.readers.metadata import Description, axis_names
-from daskproc.readers.nexus.signals import EXCHANGE_STACKS, is_exchange, is_scale
+from daskproc.readers.nexus.signals import EXCHANGE_STACKS, is_exchange
 from daskproc.readers.nexus.values import coding_of, factor_arrays
 
-NO_VALUES = "This is a netCDF dimension but not a netCDF variable"
+if TYPE_CHECKING:
+    from xarray import Variable
+
 _MOST_TEXTS = 1 << 20
 
 
 def describe_signal(signal: Node, group: Node, decode: bool) -> Description:
     """Names are kept even if their values are missing or do not fit; those values are left out."""
-    attached = _dimension_scales(signal)
+    attached = scales.dimension_scales(signal)
     names = _named_axes(signal, group) or _numbered_axes(signal, group)
-    names = (
-        names if any(names) else [scale.basename if scale else label for scale, label in attached]
-    )
-    dims = axis_names(names)
-    scales = {
+    coords: dict[str, Variable] = {}
+    if any(names):
+        dims = axis_names(names)
+    else:
+        dims = axis_names([scale.basename if scale else label for scale, label in attached])
+        coords = scales.coordinates(signal, group, dims, decode)
+    fields = {
         scale.basename: (scale, [axis])
         for axis, (scale, _) in enumerate(attached)
-        if scale and not (scale.text("NAME") or "").startswith(NO_VALUES)
+        if scale and scales.has_values(scale)
     }
-    for name in " ".join(signal.attribute("coordinates")).split():  # netCDF's further ones
-        if own := group.dataset(name):
-            along = [scale.basename for scale, _ in _dimension_scales(own) if scale]
-            scales[name] = own, [dims.index(dim) for dim in along if dim in dims and own.ndim == 1]
     for name in [*dims, *(group.names if _plots(group, signal) else [])]:
-        own = group.dataset(name)
-        if own and name not in scales and not (own.text("NAME") or "").startswith(NO_VALUES):
-            scales[name] = (
-                own,
-                [dims.index(name)] if name in dims else _indices(group, name, len(dims)),
-            )
-    coords = {}
-    for name, (scale, axes) in scales.items():
-        if len(axes) != 1 or scale.identity == signal.identity:
+        if name not in fields and (field := group.dataset(name)) and scales.has_values(field):
+            axes = [dims.index(name)] if name in dims else _indices(group, name, len(dims))
+            fields[name] = field, axes
+    for name, (scale, axes) in fields.items():
+        if name in coords or len(axes) != 1 or scale.identity == signal.identity:
             continue
         dim, size = dims[axes[0]], signal.shape[axes[0]]
         try:
             if fits(scale, size, may_differ=axes == [0]):
-                coords[name] = coordinate(dim, scale, size, group if decode else None)
+                coords[name] = read_coordinate(dim, scale, size, group if decode else None)
             elif (
                 h5py.check_string_dtype(scale.dtype)
                 and scale.shape == (size,)
                 and size <= _MOST_TEXTS
             ):
-                coords[name] = Coordinate(dim, np.array(texts(scale.h5[()])))
+                coords[name] = coordinate(dim, np.array(texts(scale.h5[()])))
         except ReadError as error:
             warn(f"the coordinate {name} is left out: {error}")
     return Description(signal.shape, dims, coords, _savu_patterns(group, dims))
@@ -71,12 +71,40 @@ def with_own_fields(saved: Description, fields: dict[str, str], found: Descripti
 
     `fields` has the name in the file of each saved coordinate.
     """
-    dims, names = dict(zip(found.dims, saved.dims, strict=True)), {v: k for k, v in fields.items()}
-    coords = {name: c for name, c in saved.coords.items() if c.values.dtype.kind not in NUMERIC}
-    for field, coord in found.coords.items():
-        coords.setdefault(names.get(field, field), replace(coord, dim=dims[coord.dim]))
-    order = [name for name in saved.coords if name in coords]
-    return replace(saved, coords=dict.fromkeys(order) | coords)  # type: ignore[arg-type]
+    names = dict(zip(found.dims, saved.dims, strict=True))
+    in_file = {
+        field: with_values(coord, coord.values, [names[str(dim)] for dim in coord.dims])
+        for field, coord in found.coords.items()
+    }
+    coords = dict(saved.coords)
+    for name, coord in saved.coords.items():
+        now = in_file.get(fields.get(name, name))
+        if coord.ndim != 1 or coord.dtype.kind not in NUMERIC:
+            if now is not None and _is_edited(coord, now):
+                coords[name] = now
+        elif now is None:
+            del coords[name]
+        elif now.dtype.kind in NUMERIC:
+            coords[name] = coordinate(str(coord.dims[0]), now.values)
+            kept = {key: value for key, value in coord.attrs.items() if key != "units"}
+            coords[name].attrs = kept | now.attrs
+            coords[name].encoding = coord.encoding
+    added = {field: coord for field, coord in in_file.items() if field not in fields.values()}
+    return replace(saved, coords=coords | {n: c for n, c in added.items() if n not in coords})
+
+
+def _is_edited(saved: Variable, now: Variable) -> bool:
+    """Whether a grid, a scalar or dates differ in the file. Dates are rounded there."""
+    if saved.dims != now.dims:
+        return False
+    if saved.dtype.kind in NUMERIC and now.dtype.kind in NUMERIC:
+        return not np.array_equal(saved.values, now.values, equal_nan=True)
+    if saved.dtype.kind != now.dtype.kind or not (calendar_of(saved) and calendar_of(now)):
+        return False
+    if calendar_of(saved) != calendar_of(now):
+        return True
+    differences = np.asarray(saved.values - now.values).astype("m8[us]")
+    return bool((abs(differences) > np.timedelta64(1, "ms")).any())
 
 
 def field_name(wanted: str, taken: Container[str]) -> str:
@@ -101,29 +129,19 @@ def fits(scale: Node, length: int, may_differ: bool = False) -> bool:
     return scale.is_array and scale.shape in ((length,), (length, 1), (1, length))
 
 
-def coordinate(dim: str, scale: Node, length: int, group: Node | None) -> Coordinate:
+def read_coordinate(dim: str, scale: Node, length: int, group: Node | None) -> Variable:
     """Decoded if its `group` is given. It has NaN where an unfinished scan has no value yet."""
     values = read_all(scale).ravel()
     values = values.astype(values.dtype.newbyteorder("="))
     if group is not None:
         values = coding_of(scale, group).coordinate(values)
-        for key, own in factor_arrays(scale, group).items():
+        for key, factor in factor_arrays(scale, group).items():
             values = (np.add if key == "before" else np.multiply)(
-                values, read_all(own), dtype=float
+                values, read_all(factor), dtype=float
             )
     if len(values) < length:
         values = np.append(values, np.full(length - len(values), np.nan))
-    return Coordinate(dim, values[:length], scale.text("units"))
-
-
-def _dimension_scales(signal: Node) -> list[tuple[Node | None, str | None]]:
-    """For each axis, HDF5's own scale and label. That is how netCDF-4 names axes."""
-    dataset, root = signal.h5, signal.tree.node("/", signal.files, "/")
-    if is_scale(signal) and signal.ndim == 1:
-        return [(signal, None)]
-    if not {"DIMENSION_LIST", "DIMENSION_LABELS"} & set(dataset.attrs):
-        return [(None, None)] * signal.ndim
-    return [(root.dataset(dim[0].name) if len(dim) else None, dim.label) for dim in dataset.dims]
+    return coordinate(dim, values[:length], scale.text("units"))
 
 
 def _plots(group: Node, signal: Node) -> bool:
@@ -173,7 +191,7 @@ def _numbered_axes(signal: Node, group: Node) -> list[str | None]:
     """The old style, in which each scale has `axis=n`, and the main one of an axis `primary=1`."""
     rank = len(signal.shape)
     children = group.children if group.text("NX_class") == "NXdata" else []
-    scales = {
+    numbered = {
         int(number): child
         for child in sorted(children, key=lambda child: child.text("primary") == "1")
         if (number := child.text("axis") or "").isdecimal() and 1 <= int(number) <= rank
@@ -181,12 +199,12 @@ def _numbered_axes(signal: Node, group: Node) -> list[str | None]:
     # Writers disagree on whether axis 1 is the slowest or the fastest, so the lengths must say.
     for spare in ((0,), (0, 1)):  # a scale of the edges of bins has one value to spare
         readings = {
-            tuple(scales[n].basename if n in scales else None for n in order)
+            tuple(numbered[n].basename if n in numbered else None for n in order)
             for order in (range(1, rank + 1), range(rank, 0, -1))
             if all(
-                any(fits(scales[n], size + extra) for extra in spare)
+                any(fits(numbered[n], size + extra) for extra in spare)
                 for n, size in zip(order, signal.shape, strict=True)
-                if n in scales
+                if n in numbered
             )
         }
         if len(readings) == 1:

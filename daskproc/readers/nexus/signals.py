@@ -9,7 +9,9 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 from daskproc.errors import ReadError
+from daskproc.readers import cf
 from daskproc.readers.contents import Entry, listing, several
+from daskproc.readers.hdf5.scales import is_scale
 from daskproc.readers.hdf5.tree import Broken, Node, groups_below, texts
 
 # Data Exchange keeps these beside the projections.
@@ -114,9 +116,10 @@ class Survey:
     def _undeclared(self) -> list[Node | Broken]:
         members = [child for group in self.groups for child in group.children]
         arrays = [child for child in members if child.is_array and not _is_internal(child)]
-        # netCDF's coordinates and their bounds.
-        named = (node.attribute(key) for node in arrays for key in ("bounds", "coordinates"))
-        helpers = {name for own in named for name in " ".join(own).split()}
+        holders = [*self.groups, *arrays]
+        helpers = cf.referenced(
+            text for node in holders for key in cf.REFERENCES for text in node.attribute(key)
+        )
         arrays = [
             node for node in arrays if node.basename not in helpers and not is_scale(node)
         ] or arrays
@@ -157,10 +160,6 @@ def broken_link(file: str, link: Broken) -> ReadError:
 def is_exchange(group: Node) -> bool:
     has_references = any(name in group.names for name in EXCHANGE_STACKS.values())
     return "data" in group.names and (has_references or group.basename.startswith("exchange"))
-
-
-def is_scale(node: Node) -> bool:
-    return node.text("CLASS") == "DIMENSION_SCALE"
 
 
 def _is_internal(node: Node) -> bool:

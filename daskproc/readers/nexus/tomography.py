@@ -4,23 +4,28 @@ from __future__ import annotations
 
 import math
 import re
-from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
 
-from daskproc.data import Coordinate
+from daskproc.data.labels import Coords, coordinate, units_of, with_values
 from daskproc.errors import ReadError
 from daskproc.readers.contents import unfinished
 from daskproc.readers.hdf5.tree import Broken, Node
 from daskproc.readers.hdf5.written import read_all
-from daskproc.readers.nexus.axes import coordinate, fits
+from daskproc.readers.nexus.axes import fits, read_coordinate
 from daskproc.readers.nexus.signals import Survey, broken_link
+
+if TYPE_CHECKING:
+    from xarray import Variable
 
 IMAGE_KEY = "image_key"
 TOMO_DIMS = ("angle", "y", "x")
 # Coordinates along y and x, and not one number, so that they follow a selection or a binning.
 PIXEL_PLACES = ("pixel_y", "pixel_x")
+# The detector's own numbers for the rows and the columns that a preview has kept.
+DETECTOR_PLACES = ("detector_y", "detector_x")
 # At the sample, where the file says so, and otherwise at the detector.
 _PIXEL_SIZES = (
     "sample/{}_pixel_size",
@@ -47,14 +52,20 @@ def degrees_in(units: str | None) -> float | None:
     return 1.0 if _DEGREES.fullmatch((units or "").strip()) else _DEGREES_IN.get(name)
 
 
-def in_degrees(angles: Coordinate) -> Coordinate:
+def is_spacing(coord: Variable) -> bool:
+    """Whether it has the positions of slices, times or channels, and so no angles."""
+    return "axis_type" in coord.attrs and degrees_in(units_of(coord)) is None
+
+
+def in_degrees(angles: Variable) -> Variable:
     """Angles without units stay as they are."""
-    factor = degrees_in(angles.units)
+    factor = degrees_in(units_of(angles))
     if factor in (None, 1):
         return angles
     is_radians = factor == _DEGREES_IN["rad"]
     values = angles.values.astype(float)
-    return Coordinate(angles.dim, np.degrees(values) if is_radians else values * factor, "degrees")
+    degrees = np.degrees(values) if is_radians else values * factor
+    return coordinate(TOMO_DIMS[0], degrees, "degrees")
 
 
 def angle_axis(dims: tuple[str, ...]) -> int:
@@ -102,7 +113,7 @@ def image_key(survey: Survey, signal: Node, count: int) -> NDArray[np.int64] | N
 
 
 def _keys(key: Node, count: int) -> NDArray[np.int64]:
-    values = coordinate("", key, count, None).values
+    values = read_coordinate("", key, count, None).values
     return np.where(np.isnan(values), _INVALID, values) if key.tree.is_partial else values
 
 
@@ -110,43 +121,68 @@ def angles(
     survey: Survey,
     signal: Node,
     name: str,
-    axis: Coordinate | None,
+    axis: Variable | None,
     is_projection: NDArray[np.bool_],
-) -> Coordinate | None:
+) -> Variable | None:
     """The angle of each frame, in degrees. `name` and `axis` are those of the frames' axis."""
-    if axis and (_is_angle(name) or degrees_in(axis.units)):
-        return in_degrees(replace(axis, dim=TOMO_DIMS[0]))
+    if axis is not None and (_is_angle(name) or degrees_in(units_of(axis))):
+        return in_degrees(with_values(axis, axis.values, TOMO_DIMS[:1]))
     holders, count = survey.holders(signal), len(is_projection)
-    standard = [group.dataset(own) for group in holders for own in ("rotation_angle", "theta")]
+    standard = [
+        group.dataset(field_name) for group in holders for field_name in ("rotation_angle", "theta")
+    ]
     standard += [group.dataset("sample/rotation_angle") for group in survey.ancestors(signal)]
     named = [child for group in holders for child in group.children if _is_angle(child.basename)]
-    named = [own for own in named if not own.basename.endswith(_OF_OTHER_FRAMES)]
-    listed = [own for own in standard if own and own.is_array and math.prod(own.shape) > 1]
+    named = [field for field in named if not field.basename.endswith(_OF_OTHER_FRAMES)]
+    listed = [
+        field for field in standard if field and field.is_array and math.prod(field.shape) > 1
+    ]
     for scale in [*filter(None, standard), *named]:
         group = survey.ancestors(scale)[0]
         if fits(scale, shown := int(is_projection.sum())) and shown < count:
-            own, values = coordinate(TOMO_DIMS[0], scale, shown, group), np.full(count, np.nan)
-            values[is_projection] = own.values
-            return in_degrees(replace(own, values=values))
+            of_projections = read_coordinate(TOMO_DIMS[0], scale, shown, group)
+            values = np.full(count, np.nan)
+            values[is_projection] = of_projections.values
+            return in_degrees(with_values(of_projections, values))
         if fits(scale, count, True):
-            return in_degrees(coordinate(TOMO_DIMS[0], scale, count, group))
+            return in_degrees(read_coordinate(TOMO_DIMS[0], scale, count, group))
     if listed:
         raise ReadError(
             f"{listed[0].path} in {survey.file} has {math.prod(listed[0].shape)} angles, but there "
             f"are {count} frames; give the right ones with angles= or --angles, or for a scan "
             "that was stopped, partial=True or --partial"
         )
-    return None
+    return _planned_angles(survey, is_projection)
 
 
-def pixel_places(survey: Survey, signal: Node, lengths: dict[str, int]) -> dict[str, Coordinate]:
+def _planned_angles(survey: Survey, is_projection: NDArray[np.bool_]) -> Variable | None:
+    """From the start, the step and the count, in degrees, that APS scans keep of their plan."""
+    names = ("rotation_start", "rotation_step", "num_angles")
+    found = (survey.root.dataset(f"process/acquisition/rotation/{name}") for name in names)
+    numbers = [
+        read_all(node).item()
+        for node in found
+        if node and node.dtype.kind in "iuf" and math.prod(node.shape) == 1
+    ]
+    if len(numbers) < len(names) or not is_projection.all():
+        return None
+    (start, step, planned), count = numbers, len(is_projection)
+    if planned != count and not (survey.root.tree.is_partial and count < planned):
+        raise ReadError(
+            f"{survey.file} lists no angles, and {planned} were planned for its {count} frames; "
+            "give the right ones with angles= or --angles"
+        )
+    return coordinate(TOMO_DIMS[0], start + step * np.arange(count, dtype=float), "degrees")
+
+
+def pixel_places(survey: Survey, signal: Node, lengths: dict[str, int]) -> Coords:
     """Where each row and column lies, if the file gives one pixel size, with units."""
-    groups, found = [*survey.holders(signal), *survey.ancestors(signal)], {}
+    groups, found = [*survey.holders(signal), *survey.ancestors(signal)], Coords()
     for name, dim in zip(PIXEL_PLACES, TOMO_DIMS[1:], strict=True):
         for size in (group.dataset(path.format(dim)) for path in _PIXEL_SIZES for group in groups):
             if size and size.dtype.kind in "iuf" and math.prod(size.shape) == 1:
                 step, units = float(str(read_all(size).flat[0])), size.text("units")
                 if units and 0 < step < math.inf:
-                    found[name] = Coordinate(dim, np.arange(lengths[dim]) * step, units)
+                    found = found.adding(name, dim, np.arange(lengths[dim]) * step, units)
                     break
     return found

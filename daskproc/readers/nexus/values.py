@@ -14,15 +14,15 @@ from daskproc.ops import masks
 from daskproc.ops.masks import Masked
 from daskproc.readers.contents import unfinished
 from daskproc.readers.decoding import Coding
+from daskproc.readers.hdf5.scales import default_fill
 from daskproc.readers.hdf5.store import Hdf5Store
 from daskproc.readers.hdf5.tree import Broken, Node
-from daskproc.readers.hdf5.written import has_own_fill, measured, read_all
+from daskproc.readers.hdf5.written import measured, read_all
 from daskproc.readers.nexus.signals import BLOCK, Survey
-from daskproc.sources import Memory, Once, Source, arrange, elementwise, select_along
+from daskproc.sources import Cached, Memory, Source, arrange, elementwise, select_along
 
 # In NeXus's pixel_mask, the higher bits are only notes.
 _BAD_PIXEL_BITS = 0xFFFF
-_NETCDF_FLOAT_FILL = 9.969209968386869e36
 
 
 def of_blocks(first: Node, group: Node, decode: bool) -> Masked:
@@ -46,20 +46,20 @@ def of_blocks(first: Node, group: Node, decode: bool) -> Masked:
 
 def coding_of(field: Node, group: Node) -> Coding:
     """By its attributes, and by the single numbers that its `NXdata` keeps beside it."""
-    coding = Coding.of(field.attrs, field.dtype, f"{field.path} in {field.files[0]}")
-    if field.dtype.kind == "f" and field.shape and has_own_fill(dataset := field.h5):
-        is_netcdfs = dataset.fillvalue == np.float32(_NETCDF_FLOAT_FILL)
-        coding = coding.without([dataset.fillvalue] if is_netcdfs else [])
+    attrs = field.attrs | default_fill(field)
+    coding = Coding.of(attrs, field.dtype, f"{field.path} in {field.files[0]}")
     factors = _factors(field, group)
-    if factors and all(math.prod(own.shape) == 1 for own in factors.values()):
-        return coding.scaled(**{key: read_all(own).ravel()[0] for key, own in factors.items()})
+    if factors and all(math.prod(factor.shape) == 1 for factor in factors.values()):
+        return coding.scaled(
+            **{key: read_all(factor).ravel()[0] for key, factor in factors.items()}
+        )
     return coding
 
 
 def factor_arrays(field: Node, group: Node) -> dict[str, Node]:
     """The offset ("before") and the factor ("scale"), if one of them has many values."""
     factors = _factors(field, group)
-    return factors if any(math.prod(own.shape) > 1 for own in factors.values()) else {}
+    return factors if any(math.prod(factor.shape) > 1 for factor in factors.values()) else {}
 
 
 def scaled(given: Masked, signal: Node, factors: dict[str, Node]) -> Masked:
@@ -76,12 +76,12 @@ def bad_pixels(
     survey: Survey, signal: Node, group: Node, coding: Coding
 ) -> tuple[Source | None, Coding]:
     """The mask that the signal's group and detector declare, and the values that they rule out."""
-    found = [(own, -1) for own in [group.dataset(f"{signal.basename}_mask")] if own]
+    found = [(node, -1) for node in [group.dataset(f"{signal.basename}_mask")] if node]
     is_dectris = BLOCK.fullmatch(signal.basename) or "image_nr_low" in signal.attrs
     if detector := _detector(survey, signal):
         specific = detector.find("detectorSpecific")
         is_dectris = is_dectris or isinstance(specific, Node)
-        found += [(own, _BAD_PIXEL_BITS) for own in _pixel_masks(detector)]
+        found += [(node, _BAD_PIXEL_BITS) for node in _pixel_masks(detector)]
         limits = (detector.dataset(f"{name}_value") for name in ("underload", "saturation"))
         least, most = map(_number, limits)
         if signal.dtype.kind in "iu" and (most is None or most > (least or 0)):
@@ -90,10 +90,12 @@ def bad_pixels(
         is_signed = signal.dtype.kind == "i"
         coding = coding.without([-1, -2] if is_signed else [np.iinfo(signal.dtype).max])
     hidden = [
-        elementwise(partial(_has_bits, bits), [_beside(own, signal)], bool, 8)
-        for own, bits in found
+        elementwise(partial(_has_bits, bits), [_beside(node, signal)], bool, 8)
+        for node, bits in found
     ]
-    kept = [own if own.shape == signal.shape else Once(own, "the bad pixels") for own in hidden]
+    kept = [
+        mask if mask.shape == signal.shape else Cached(mask, "the bad pixels") for mask in hidden
+    ]
     return masks.either(signal.shape, *kept), coding
 
 
@@ -118,8 +120,8 @@ def _factors(field: Node, group: Node) -> dict[str, Node]:
     for key, suffix in (("before", "offset"), ("scale", "scaling_factor")):
         for name in [suffix] * bool(is_signal) + [f"{field.basename}_{suffix}"]:
             is_axis = name in axes or group.attribute(f"{name}_indices")
-            if (own := group.dataset(name)) and own.dtype.kind in "iuf" and not is_axis:
-                found[key] = own
+            if (factor := group.dataset(name)) and factor.dtype.kind in "iuf" and not is_axis:
+                found[key] = factor
     return found
 
 
@@ -146,13 +148,13 @@ def _beside(field: Node, signal: Node) -> Source:
 def _pixel_masks(detector: Node) -> list[Node]:
     names = [name for name in detector.names if re.fullmatch(r"pixel_mask(_\d+)?", name)]
     found = list(map(detector.find, names or ["detectorSpecific/pixel_mask"]))
-    for own in found:
-        if isinstance(own, Broken):
+    for node in found:
+        if isinstance(node, Broken):
             raise ReadError(
-                f"{own.path} in {detector.files[0]} is a broken link: {own.cause}; decode=False "
-                "or --raw gives the values without it"
+                f"{node.path} in {detector.files[0]} is a broken link: {node.cause}; "
+                "decode=False or --raw gives the values without it"
             )
-    return [own for own in found if isinstance(own, Node) and own.is_array and all(own.shape)]
+    return [node for node in found if isinstance(node, Node) and node.is_array and all(node.shape)]
 
 
 def _detector(survey: Survey, signal: Node) -> Node | None:
@@ -165,21 +167,21 @@ def _detector(survey: Survey, signal: Node) -> Node | None:
     ]
     nearby = [
         *survey.ancestors(signal)[:1],
-        *(own for group in [entry, *instruments] for own in group.children),
+        *(child for group in [entry, *instruments] for child in group.children),
     ]
     detectors = [
-        own
-        for own in nearby
-        if own.is_group and (own.text("NX_class") or f"NX{own.basename}") == "NXdetector"
+        child
+        for child in nearby
+        if child.is_group and (child.text("NX_class") or f"NX{child.basename}") == "NXdetector"
     ]
     for detector in detectors:
-        if any(own.identity == signal.identity for own in detector.children):
+        if any(child.identity == signal.identity for child in detector.children):
             return detector
     fitting = {
         detector.identity: detector
         for detector in detectors
         if not detector.dataset("data")
-        and any(own.shape[-2:] == signal.shape[-2:] for own in _pixel_masks(detector))
+        and any(child.shape[-2:] == signal.shape[-2:] for child in _pixel_masks(detector))
     }
     if len(fitting) > 1:
         raise ReadError(

@@ -77,8 +77,8 @@ class CodedPage(NamedTuple):
             :, rows[0] // tall : rows[-1] // tall + 1, columns[0] // wide : columns[-1] // wide + 1
         ].ravel()
         starts, sizes = (
-            np.array(own, np.int64)[numbers]
-            for own in (self.page.dataoffsets, self.page.databytecounts)
+            np.array(entries, np.int64)[numbers]
+            for entries in (self.page.dataoffsets, self.page.databytecounts)
         )
         stored = np.empty(sizes.sum(), np.uint8).data
         read_runs(handle(self.file, is_kept=False), starts, sizes, stored)
@@ -122,8 +122,8 @@ class Image:
             many = [len(self.series)] * (len(self.series) > 1)
             self.lead, self.axes = (*many, *first.shape[:lead]), "I" * len(many) + first.axes
             self._files = {self.tiff.filehandle.path: file}
-            for own in self.series if first.kind in ("ome", "mmstack", "ndtiff") else ():
-                for number, page in enumerate(own):
+            for one_series in self.series if first.kind in ("ome", "mmstack", "ndtiff") else ():
+                for number, page in enumerate(one_series):
                     if page is None:
                         raise ValueError(f"plane {number} is missing, or the file that holds it")
                     if (path := page.parent.filehandle.path) not in self._files:
@@ -133,6 +133,11 @@ class Image:
     @property
     def files(self) -> list[Stamp]:
         return list(self._files.values())
+
+    @property
+    def pages_of_recording(self) -> int:
+        """How many pages the header declares, if this file is only a part of them. Otherwise 0."""
+        return getattr(self.tiff, "pages_of_recording", 0)
 
     @property
     def nodata(self) -> str | None:
@@ -204,6 +209,9 @@ def open_tiff(file: Stamp) -> Any:
         declared = math.prod(shape) // max(1, first.size)
         if declared == 1 < pages and tiff.is_uniform:  # written page by page: one series is quicker
             tiff.is_shaped = False
+    elif 1 < pages < declared:  # each file of a split recording has the header of the whole
+        tiff.is_imagej, tiff.pages_of_recording = False, declared
+        return tiff
     room = (file.size - first.dataoffsets[0]) // max(1, first.nbytes) if pages == 1 else 0
     if declared > max(pages, room):
         raise ValueError(f"the file is truncated: it should have {declared} images")
@@ -227,7 +235,9 @@ def _chosen(tiff: Any, path: str, dataset: str | None) -> list[Any]:
             raise absent(path, dataset, entries(path))
         return [tiff.series[int(dataset)]]
     pixels = [series.keyframe.imagelength * series.keyframe.imagewidth for series in found]
-    found = [s for s, own in zip(found, pixels, strict=True) if own > max(pixels) / 2 or len(s) > 1]
+    found = [
+        s for s, area in zip(found, pixels, strict=True) if area > max(pixels) / 2 or len(s) > 1
+    ]
     if len({(series.shape, series.dtype, series.keyframe.shaped) for series in found}) > 1:
         raise several(path, entries(path))
     return found
@@ -236,5 +246,5 @@ def _chosen(tiff: Any, path: str, dataset: str | None) -> list[Any]:
 def _check_planes(xml: str) -> None:
     images = re.findall(r"<(?:\w+:)?Pixels\b[^<>]*", xml)
     sizes = (re.findall(r"""\bSize[ZCT]\s*=\s*["'](\d+)""", image)[:3] for image in images)
-    if (planes := sum(math.prod(map(int, own)) for own in sizes)) > _MAX_OME_PLANES:
+    if (planes := sum(math.prod(map(int, lengths)) for lengths in sizes)) > _MAX_OME_PLANES:
         raise ValueError(f"it declares {planes:,} planes, and may have {_MAX_OME_PLANES:,}")
