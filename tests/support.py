@@ -93,6 +93,21 @@ def nothing_computed():
     return dask.config.set(scheduler=refuse)
 
 
+def python_calls(work):
+    """Python's calls stand in for time, which a busy machine would blur."""
+    calls = 0
+
+    def note(*_):
+        nonlocal calls
+        calls += 1
+
+    sys.setprofile(note)
+    try:
+        return work(), calls
+    finally:
+        sys.setprofile(None)
+
+
 def snapshot(folder):
     """Every path under `folder`, with the contents of the files."""
     return {path: path.is_file() and path.read_bytes() for path in folder.rglob("*")}

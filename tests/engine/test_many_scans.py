@@ -1,7 +1,5 @@
 """The work and the memory of a job grow with the number of joined scans, and no faster."""
 
-import sys
-
 import dask
 import dask.array as da
 import numpy as np
@@ -9,6 +7,7 @@ import pytest
 
 import daskproc as dp
 from daskproc.samplers import Random
+from tests.support import python_calls
 
 
 @pytest.fixture(autouse=True)
@@ -30,21 +29,6 @@ def scans(count, folder):
         flat, dark = np.median(raw[:2], 0), np.median(raw[2:4], 0)
         wanted.append((raw[4:] - dark) / (flat - dark))
     return lazy, np.concatenate(wanted)
-
-
-def python_calls(work):
-    """Python's calls stand in for time, which a busy machine would blur."""
-    calls = 0
-
-    def note(*_):
-        nonlocal calls
-        calls += 1
-
-    sys.setprofile(note)
-    try:
-        return work(), calls
-    finally:
-        sys.setprofile(None)
 
 
 def saved(joined, path):

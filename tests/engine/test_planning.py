@@ -1,7 +1,6 @@
 """Plans grow as the steps do, tell the truth, and are made for the workers that will run them."""
 
 import json
-import sys
 
 import dask
 import numpy as np
@@ -11,7 +10,7 @@ from distributed import Client, LocalCluster
 import daskproc as dp
 from tests.engine.fakes import CUBE, CountingStore
 from tests.frames.helpers import hollow
-from tests.support import LOOPBACK, cli_here, snapshot
+from tests.support import LOOPBACK, cli_here, python_calls, snapshot
 
 
 def feedback(data):
@@ -29,21 +28,13 @@ STEPS = {
 
 
 def calls_to_plan(step, count):
-    """Python's calls stand in for time, which a busy machine would blur."""
-    calls = 0
-
-    def note(*_):
-        nonlocal calls
-        calls += 1
-
-    sys.setprofile(note)
-    try:
+    def count_tasks():
         data = dp.from_array(np.ones((16, 8, 8), "f4"))
         for _ in range(count):
             data = step(data)
-        return len(data.array.dask), calls
-    finally:
-        sys.setprofile(None)
+        return len(data.array.dask)
+
+    return python_calls(count_tasks)
 
 
 @pytest.mark.parametrize("step", STEPS)

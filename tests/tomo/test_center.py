@@ -9,20 +9,13 @@ from benchmarks.center_phantoms import air, discs, phantom, textures
 from daskproc import tomo
 from daskproc.tomo.center import lazy_center
 from daskproc.tomo.matching import sinogram_center
-from tests.tomo.test_reconstruct import HALF_TURN, sinogram, stack
+from tests.tomo.test_reconstruct import ANGLE_SETS, HALF_TURN, sinogram, stack
 
 
 @pytest.mark.parametrize(
     "degrees",
     [
-        HALF_TURN,
-        np.linspace(0, 180, 241),
-        np.linspace(90, -90, 240),
-        np.arange(360.0),
-        np.linspace(0, 360, 301),
-        np.arange(300) * 137.508,
-        np.r_[np.arange(0, 60, 0.2), np.arange(60, 180, 1.0)],
-        np.arange(0, 250, 0.7),
+        *ANGLE_SETS,
         np.arange(0, 185, 0.7),
         (HALF_TURN + 270) % 360,
         np.arange(0, 720, 2.0),

@@ -13,6 +13,16 @@ from daskproc.tomo.phantom import lay_out
 # (row, column, radius, attenuation), in pixels from the axis. Nothing about them is symmetric.
 DISCS = [(0, 0, 40, 0.01), (-20, 10, 9, 0.03), (15, 22, 6, 0.05)]
 HALF_TURN = np.arange(240) * 0.75
+ANGLE_SETS = [
+    HALF_TURN,
+    np.linspace(0, 180, 241),
+    np.linspace(90, -90, 240),
+    np.arange(360.0),
+    np.linspace(0, 360, 301),
+    np.arange(300) * 137.508,
+    np.r_[np.arange(0, 60, 0.2), np.arange(60, 180, 1.0)],
+    np.arange(0, 250, 0.7),
+]
 
 
 def sinogram(degrees, center, width=128, discs=DISCS):
@@ -37,19 +47,7 @@ def assert_shows_discs(image, scale=1, tolerance=3e-4):
         assert patch.mean() / scale == pytest.approx(wanted, abs=tolerance)
 
 
-@pytest.mark.parametrize(
-    "degrees",
-    [
-        HALF_TURN,
-        np.linspace(0, 180, 241),
-        np.linspace(90, -90, 240),
-        np.arange(360.0),
-        np.linspace(0, 360, 301),
-        np.arange(300) * 137.508,
-        np.r_[np.arange(0, 60, 0.2), np.arange(60, 180, 1.0)],
-        np.arange(0, 250, 0.7),
-    ],
-)
+@pytest.mark.parametrize("degrees", ANGLE_SETS)
 @pytest.mark.parametrize("center", [64, 57.25])
 def test_any_angles_give_the_attenuations_where_they_are(degrees, center):
     data = stack(degrees, center)
